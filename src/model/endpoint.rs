@@ -1,0 +1,128 @@
+//! An endpoint: where events go, which ones, and how fast.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use super::{EndpointId, Event, Filter, Lookups, NOTIFICATION_PREFIX, Owner, Scope, Time, TypePattern};
+
+// Not `Debug`: the URL and the headers must never reach a log.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub id: EndpointId,
+    pub owner: Owner,
+    /// The project's single destination, which `webhooks.*` manages and `endpoints.*` does not show.
+    pub is_destination: bool,
+    pub profile: String,
+    pub state: EndpointState,
+    /// Set by a receiver's Retry-After.
+    pub paused_until: Option<Time>,
+    pub settings: Settings,
+    pub secrets: Secrets,
+    pub created_at: Time,
+    pub updated_at: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EndpointState {
+    Active,
+    /// Deliveries are still made, and held.
+    Disabled(DisabledReason),
+    /// A destination that was switched off. It gets nothing and keeps its history.
+    Retired,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DisabledReason {
+    Manual,
+    Gone,
+    Failing,
+}
+
+/// Custom headers by lower-case name.
+pub type Headers = BTreeMap<String, String>;
+
+/// What a maintainer chooses. Stored as JSON, so a renamed member needs a migration.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub url: String,
+    pub description: Option<String>,
+    pub event_types: Vec<TypePattern>,
+    pub filter: Filter,
+    pub headers: Headers,
+    pub rate_limit: Option<f64>,
+    pub max_in_flight: u32,
+    pub ordered: bool,
+}
+
+impl Settings {
+    pub const DEFAULT_MAX_IN_FLIGHT: u32 = 32;
+
+    pub fn new(url: String) -> Self {
+        Self {
+            url,
+            description: None,
+            event_types: Vec::new(),
+            filter: Filter::default(),
+            headers: Headers::new(),
+            rate_limit: None,
+            max_in_flight: Self::DEFAULT_MAX_IN_FLIGHT,
+            ordered: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Secrets {
+    pub current: SecretString,
+    /// The secret before the last rotation, and when it stops signing.
+    pub previous: Option<(SecretString, Time)>,
+}
+
+impl Secrets {
+    pub fn only(current: SecretString) -> Self {
+        Self { current, previous: None }
+    }
+
+    pub fn overlap(&self, now: Time) -> Option<&(SecretString, Time)> {
+        self.previous.as_ref().filter(|(_, until)| now < *until)
+    }
+}
+
+impl Endpoint {
+    pub fn new(
+        id: EndpointId,
+        owner: Owner,
+        profile: &str,
+        settings: Settings,
+        secret: SecretString,
+        now: Time,
+    ) -> Self {
+        Self {
+            id,
+            owner,
+            is_destination: false,
+            profile: profile.to_owned(),
+            state: EndpointState::Active,
+            paused_until: None,
+            settings,
+            secrets: Secrets::only(secret),
+            created_at: now,
+            updated_at: now,
+        }
+    }
+
+    /// Whether an event in this endpoint's scope gets a delivery to it.
+    pub fn wants(&self, event: &Event, payload: &mut Lookups<'_>) -> bool {
+        let is_notification = event.kind.starts_with(NOTIFICATION_PREFIX);
+        let type_wanted = match self.settings.event_types.as_slice() {
+            [] => is_notification == (self.owner.scope == Scope::Instance),
+            patterns => patterns.iter().any(|pattern| pattern.matches(&event.kind)),
+        };
+        self.state != EndpointState::Retired && type_wanted && self.settings.filter.matches(payload)
+    }
+}

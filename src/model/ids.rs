@@ -1,0 +1,178 @@
+//! Typed, prefixed ids.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::{self, Deserialize, Deserializer, Visitor};
+use sha2::{Digest, Sha256};
+
+use super::{Time, inline_schema, text_form};
+
+/// The key of every row: the time of its making in microseconds, raised if need be to stay above
+/// the one before. So rows sort by age, a time range is a key range, and a restore reuses no id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serial(pub i64);
+
+impl Serial {
+    pub const MIN: Self = Self(0);
+    pub const MAX: Self = Self(i64::MAX);
+
+    /// The lowest serial that can be made at `time`.
+    pub fn at(time: Time) -> Self {
+        Self(time.0 * 1000)
+    }
+
+    pub fn time(self) -> Time {
+        Time(self.0 / 1000)
+    }
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:014x}", self.0)
+    }
+}
+
+impl FromStr for Serial {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        i64::from_str_radix(text, 16).map(Self).map_err(|_| "give the `next` of the page before")
+    }
+}
+
+text_form!(Serial, {"type": "string"});
+
+macro_rules! prefixed_id {
+    ($name:ident, $prefix:literal) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub Serial);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}{}", $prefix, self.0)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = std::convert::Infallible;
+
+            /// Ids are opaque to callers, so text of another form is an id that names nothing.
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                Ok(Self(text.strip_prefix($prefix).and_then(|serial| serial.parse().ok()).unwrap_or(Serial::MIN)))
+            }
+        }
+
+        text_form!($name, {"type": "string"});
+    };
+}
+
+prefixed_id!(EndpointId, "ep_");
+prefixed_id!(DeliveryId, "dlv_");
+prefixed_id!(KeyId, "key_");
+
+/// What receivers deduplicate by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EventId(pub [u8; 16]);
+
+impl EventId {
+    /// Begins with the event's serial, so that it needs no index.
+    pub fn fresh(serial: Serial) -> Self {
+        Self(((serial.0 as u128) << 64 | u128::from(rand::random::<u64>())).to_be_bytes())
+    }
+
+    /// The same for the same parts in any database, so that it survives a restore.
+    pub fn derived(parts: &[Option<&str>]) -> Self {
+        Self(digest(parts))
+    }
+
+    /// Where the event is, if its id is a fresh one.
+    pub fn serial(self) -> Serial {
+        Serial((u128::from_be_bytes(self.0) >> 64) as i64)
+    }
+}
+
+pub(super) fn digest(parts: &[Option<&str>]) -> [u8; 16] {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part.map_or(u64::MAX, |text| text.len() as u64).to_be_bytes());
+        hash.update(part.unwrap_or_default());
+    }
+    *hash.finalize().first_chunk().expect("SHA-256 has 32 bytes")
+}
+
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "evt_{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl FromStr for EventId {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.strip_prefix("evt_").and_then(|digits| u128::from_str_radix(digits, 16).ok());
+        Ok(Self(number.unwrap_or_default().to_be_bytes()))
+    }
+}
+
+text_form!(EventId, {"type": "string"});
+
+/// The application's own id for a project, a workspace or one of its users.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
+pub struct TenantId(String);
+
+impl TenantId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for TenantId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if (1..=128).contains(&text.chars().count()) { Ok(Self(text)) } else { Err("give 1 to 128 characters") }
+    }
+}
+
+impl fmt::Display for TenantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for TenantId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text_or_integer(deserializer)?.try_into().map_err(de::Error::custom)
+    }
+}
+
+inline_schema!(TenantId, {"type": ["string", "integer"], "minLength": 1, "maxLength": 128});
+
+/// Applications' ids are often row numbers; those are read as text.
+pub(super) fn text_or_integer<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    struct TextOrInteger;
+
+    impl Visitor<'_> for TextOrInteger {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("text or an integer")
+        }
+
+        fn visit_str<E>(self, text: &str) -> Result<String, E> {
+            Ok(text.to_owned())
+        }
+
+        fn visit_i64<E>(self, number: i64) -> Result<String, E> {
+            Ok(number.to_string())
+        }
+
+        fn visit_u64<E>(self, number: u64) -> Result<String, E> {
+            Ok(number.to_string())
+        }
+    }
+
+    deserializer.deserialize_any(TextOrInteger)
+}

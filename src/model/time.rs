@@ -1,0 +1,198 @@
+//! Instants and lengths of time, with the text forms that users write.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::text_form;
+
+/// Milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub i64);
+
+impl Time {
+    pub const EPOCH: Self = Self(0);
+
+    pub fn unix_seconds(self) -> i64 {
+        self.0.div_euclid(1000)
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", self.timestamp())
+    }
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(|exact: ExactTime| Self(exact.0.as_millisecond()))
+    }
+}
+
+text_form!(Time, {"type": "string", "format": "date-time"});
+
+/// A time that the application gave. It is shown in UTC and keeps its precision.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ExactTime(pub Timestamp);
+
+impl fmt::Display for ExactTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nanos = self.0.subsec_nanosecond();
+        let digits = [0, 3, 6].into_iter().find(|digits| nanos % 10i32.pow(9 - digits) == 0).unwrap_or(9);
+        write!(f, "{:.*}", digits as usize, self.0)
+    }
+}
+
+impl FromStr for ExactTime {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // RFC 3339 cannot write an earlier time.
+        const YEAR_ONE: i64 = -62_135_596_800;
+        match text.parse::<Timestamp>() {
+            Ok(time) if time.as_second() >= YEAR_ONE => Ok(Self(time)),
+            _ => Err("give an RFC 3339 time with its offset, such as 2027-01-02T15:04:05Z"),
+        }
+    }
+}
+
+text_form!(ExactTime, {"type": "string", "format": "date-time"});
+
+/// A length of time in milliseconds, written `100ms`, `5m`, `1h30m` or `90d`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Period(pub i64);
+
+const UNITS: [(&str, i64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+
+impl Period {
+    pub const ZERO: Self = Self(0);
+    const LONGEST: Self = Self::days(36_500);
+
+    pub const fn seconds(count: i64) -> Self {
+        Self(count * 1000)
+    }
+
+    pub const fn minutes(count: i64) -> Self {
+        Self::seconds(count * 60)
+    }
+
+    pub const fn hours(count: i64) -> Self {
+        Self::minutes(count * 60)
+    }
+
+    pub const fn days(count: i64) -> Self {
+        Self::hours(count * 24)
+    }
+
+    /// A negative period is no time at all.
+    pub fn duration(self) -> Duration {
+        Duration::from_millis(self.0.max(0) as u64)
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Up to three days read better as hours.
+        let fits = |&(unit, size): &(&str, i64)| self.0 % size == 0 && (unit != "d" || self.0 > 3 * size);
+        match UNITS.into_iter().find(fits) {
+            Some((unit, size)) if self.0 != 0 => write!(f, "{}{unit}", self.0 / size),
+            _ => f.write_str("0s"),
+        }
+    }
+}
+
+impl FromStr for Period {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "give a number and a unit (ms, s, m, h or d), such as \"5m\" or \"90d\"";
+        let mut rest = text.trim();
+        let mut total = 0.0;
+        loop {
+            let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or(FORM)?);
+            let after = after.trim_start();
+            let (unit, after) = after.split_at(after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len()));
+            let (_, size) = UNITS.into_iter().find(|(name, _)| *name == unit).ok_or(FORM)?;
+            total += number.parse::<f64>().map_err(|_| FORM)? * size as f64;
+            rest = after.trim_start();
+            if rest.is_empty() {
+                break;
+            }
+        }
+        Some(Self(total.round() as i64)).filter(|period| *period <= Self::LONGEST).ok_or("give at most 36500d")
+    }
+}
+
+text_form!(Period, {"type": "string", "examples": ["5m"]});
+
+impl Add<Period> for Time {
+    type Output = Self;
+
+    fn add(self, period: Period) -> Self {
+        Self(self.0 + period.0)
+    }
+}
+
+impl Sub<Period> for Time {
+    type Output = Self;
+
+    fn sub(self, period: Period) -> Self {
+        Self(self.0 - period.0)
+    }
+}
+
+impl Sub for Time {
+    type Output = Period;
+
+    fn sub(self, earlier: Self) -> Period {
+        Period(self.0 - earlier.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn periods_read_as_people_write_them() {
+        for (text, millis) in [("100ms", 100), ("5m", 300_000), (" 1h 30m ", 5_400_000), ("1.5 s", 1500), ("0s", 0)] {
+            assert_eq!(text.parse(), Ok(Period(millis)), "{text}");
+        }
+        for text in ["", "5", "m", "-1s", "5M", "1e9s", "99999999999999999999d", "5m3"] {
+            assert!(text.parse::<Period>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn any_period_survives_its_text() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let period = Period(rng.random_range(0..500) * UNITS.choose(&mut rng).unwrap().1);
+            assert_eq!(period.to_string().parse(), Ok(period));
+        }
+    }
+
+    #[test]
+    fn exact_times_move_to_utc_and_keep_their_precision() {
+        for (given, shown) in [
+            ("2027-01-02T05:04:05+02:00", "2027-01-02T03:04:05Z"),
+            ("2027-01-02T03:04:05.120Z", "2027-01-02T03:04:05.120Z"),
+            ("2027-01-02 03:04:05.123456+00", "2027-01-02T03:04:05.123456Z"),
+        ] {
+            assert_eq!(given.parse::<ExactTime>().unwrap().to_string(), shown);
+        }
+        assert!("2027-01-02T03:04:05".parse::<ExactTime>().is_err());
+    }
+}
