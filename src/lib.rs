@@ -1,5 +1,10 @@
 pub mod clock;
+pub mod config;
+pub mod egress;
 mod error;
+mod logging;
+mod metrics;
 pub mod model;
 pub mod profile;
+mod tls;
 pub use error::{Code, Error, Result};

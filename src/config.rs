@@ -1,0 +1,205 @@
+//! The config file: only what belongs to the machine.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use directories::ProjectDirs;
+use ipnet::IpNet;
+use lettre::message::Mailbox;
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+
+use crate::error::Context;
+use crate::model::Period;
+use crate::{Code, Error, Result};
+
+const SYSTEM_CONFIG: &str = "/etc/hooklite/config.toml";
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7410);
+const DEFAULT_RETENTION: Period = Period::days(90);
+const DEFAULT_MAX_IN_FLIGHT: usize = 512;
+/// Each attempt in flight is a thread.
+const MOST_IN_FLIGHT: usize = 4096;
+pub const DEFAULT_OUTBOX_TABLE: &str = "webhook_outbox";
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The file that this was read from.
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
+    pub database: PathBuf,
+    #[serde(deserialize_with = "socket_address")]
+    pub listen: SocketAddr,
+    /// Without a trailing slash.
+    #[serde(deserialize_with = "base_url")]
+    pub public_url: Option<String>,
+    pub retention: Period,
+    pub max_in_flight: usize,
+    pub network: Network,
+    pub outbox: Vec<Outbox>,
+    pub email: Option<Email>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    #[serde(deserialize_with = "ranges")]
+    pub allow: Vec<IpNet>,
+    pub allow_http: bool,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outbox {
+    pub url: SecretString,
+    pub table: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Email {
+    pub smtp_url: SecretString,
+    pub from: Mailbox,
+    pub to: Vec<Mailbox>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            source: None,
+            database: user_folders().map(|folders| folders.data_dir().join("hooklite.db")).unwrap_or_default(),
+            listen: DEFAULT_LISTEN,
+            public_url: None,
+            retention: DEFAULT_RETENTION,
+            max_in_flight: DEFAULT_MAX_IN_FLIGHT,
+            network: Network::default(),
+            outbox: Vec::new(),
+            email: None,
+        }
+    }
+}
+
+fn user_folders() -> Option<ProjectDirs> {
+    ProjectDirs::from("", "", "hooklite")
+}
+
+impl Config {
+    /// Reads `given`; else the user's file, else the system's, else takes the defaults.
+    pub fn load(given: Option<&Path>) -> Result<Self> {
+        let usual =
+            [user_folders().map(|folders| folders.config_dir().join("config.toml")), Some(SYSTEM_CONFIG.into())];
+        // A file that we may not look at is an error, not a reason to use another database.
+        let found =
+            || usual.into_iter().flatten().find(|path| path.try_exists().unwrap_or(path == Path::new(SYSTEM_CONFIG)));
+        let Some(path) = given.map(Path::to_owned).or_else(found) else { return Self::default().checked() };
+        let text = std::fs::read_to_string(&path).context(format_args!("cannot read {}", path.display()))?;
+        let path = std::path::absolute(&path).context("cannot find the config's folder")?;
+        Self::parse(&text, &path).map_err(|error| Code::Invalid.error(format_args!("{}: {error}", path.display())))
+    }
+
+    /// Relative paths are relative to the folder of `source`.
+    pub fn parse(text: &str, source: &Path) -> Result<Self> {
+        // The library's own rendering quotes the line, which may hold a password.
+        let locate = |error: &toml::de::Error| {
+            let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+            format!("{} (line {line})", error.message().trim_end())
+        };
+        let document = toml::Deserializer::parse(text).map_err(|error| Code::Invalid.error(locate(&error)))?;
+        let mut config: Self = serde_path_to_error::deserialize(document)
+            .map_err(|error| Error::invalid(&error.path().to_string(), locate(error.inner())))?;
+        config.source = Some(source.to_owned());
+        config = config.checked()?;
+        config.database = config.resolve(&config.database);
+        config.network.ca_file = config.network.ca_file.as_ref().map(|path| config.resolve(path));
+        Ok(config)
+    }
+
+    /// A path from the file, made absolute.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.source.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path),
+        }
+    }
+
+    fn checked(self) -> Result<Self> {
+        if self.database.as_os_str().is_empty() {
+            return Err(Error::invalid("database", "give the path of the database file in the config"));
+        }
+        if !(1..=MOST_IN_FLIGHT).contains(&self.max_in_flight) {
+            return Err(Error::invalid("max_in_flight", format_args!("give 1 to {MOST_IN_FLIGHT}")));
+        }
+        if self.retention < Period::seconds(1) {
+            return Err(Error::invalid("retention", "give at least \"1s\"; the default is \"90d\""));
+        }
+        if self.email.as_ref().is_some_and(|email| email.to.is_empty()) {
+            return Err(Error::invalid("email.to", "give at least one address"));
+        }
+        Ok(self)
+    }
+}
+
+fn socket_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let found = String::deserialize(deserializer)?.trim().to_socket_addrs().ok();
+    let preferred = found.and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    preferred.ok_or_else(|| de::Error::custom("give an address and a port, such as \"127.0.0.1:7410\""))
+}
+
+fn base_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let is_plain = |url: &Url| {
+        let parts = [url.query(), url.fragment(), url.password(), Some(url.username()).filter(|name| !name.is_empty())];
+        matches!(url.scheme(), "https" | "http") && parts.iter().all(Option::is_none) && !url.path().contains(';')
+    };
+    match Url::parse(&String::deserialize(deserializer)?) {
+        Ok(url) if is_plain(&url) => Ok(Some(url.as_str().trim_end_matches('/').to_owned())),
+        _ => Err(de::Error::custom("give a URL such as \"https://hooks.example.com\", with a path at most")),
+    }
+}
+
+fn ranges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    let range = |text: &str| {
+        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        parsed.map_err(|_| de::Error::custom(format_args!("{text:?} is not a CIDR range such as \"10.0.0.0/8\"")))
+    };
+    Vec::<String>::deserialize(deserializer)?.iter().map(|text| range(text.trim())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../config.example.toml");
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text, Path::new("/etc/hooklite/config.toml"))
+    }
+
+    #[test]
+    fn the_example_states_the_defaults() {
+        let config = parse(EXAMPLE).unwrap();
+        assert_eq!((config.listen, config.retention), (DEFAULT_LISTEN, DEFAULT_RETENTION));
+        assert_eq!(config.max_in_flight, DEFAULT_MAX_IN_FLIGHT);
+        assert!(config.network.allow.is_empty() && !config.network.allow_http);
+    }
+
+    #[test]
+    fn the_example_loads_with_every_setting_switched_on() {
+        let is_setting = |line: &str| line.starts_with('#') && !line.starts_with("# ");
+        let lines: Vec<_> = EXAMPLE.lines().map(|line| if is_setting(line) { &line[1..] } else { line }).collect();
+        let config = parse(&lines.join("\n")).unwrap();
+        assert_eq!(config.public_url.as_deref(), Some("https://hooks.example.com"));
+        assert_eq!(config.network.ca_file, Some("/etc/hooklite/ca.pem".into()));
+        assert_eq!((config.outbox.len(), config.email.unwrap().to.len()), (1, 1));
+    }
+
+    #[test]
+    fn errors_name_the_key_and_never_quote_the_line() {
+        let message = |text| parse(text).err().unwrap().message;
+        assert!(message("[network]\nalow = []").contains("unknown field `alow`"));
+        assert!(message("retention = \"soon\"").starts_with("retention: "));
+        let broken = message("[email]\nsmtp_url = \"smtps://user:hunter2@mail.example.com");
+        assert!(broken.contains("line 2") && !broken.contains("hunter2"), "{broken}");
+    }
+}

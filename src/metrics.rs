@@ -1,0 +1,89 @@
+//! Everything that `/metrics` shows.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Seconds = Gauge<f64, AtomicU64>;
+/// A metric with one label, whose values are never a user's text.
+pub type Labelled<M> = Family<[(&'static str, String); 1], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub events: Counter,
+    pub publish_seconds: Histogram,
+    pub attempts: Labelled<Counter>,
+    pub attempt_seconds: Histogram,
+    pub in_flight: Gauge,
+    pub dead_letters: Counter,
+    pub queue_depth: Labelled<Gauge>,
+    pub oldest_due_seconds: Seconds,
+    pub outbox_up: Labelled<Gauge>,
+    pub outbox_lag_seconds: Labelled<Seconds>,
+    pub outbox_rows: Labelled<Counter>,
+    pub outbox_bad_rows: Labelled<Counter>,
+    pub file_bytes: Gauge,
+    pub wal_bytes: Gauge,
+    pub disk_free_bytes: Gauge,
+    pub failed_commits: Counter,
+    pub unguarded_checkpoints: Counter,
+    pub api_connections: Gauge,
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("hooklite");
+        let all = &mut registry;
+        let latency = || Histogram::new(exponential_buckets(0.000_25, 2.0, 18));
+        Self {
+            events: add(all, "events", "Events published", Counter::default()),
+            publish_seconds: add(all, "publish_duration_seconds", "From a publish to its being on disk", latency()),
+            attempts: add(all, "attempts", "Attempts by outcome", Family::default()),
+            attempt_seconds: add(all, "attempt_duration_seconds", "How long attempts took", latency()),
+            in_flight: add(all, "attempts_in_flight", "Attempts under way", Gauge::default()),
+            dead_letters: add(
+                all,
+                "dead_letters",
+                "Deliveries that ran out of attempts or of time",
+                Counter::default(),
+            ),
+            queue_depth: add(all, "queue_depth", "Unfinished deliveries by status", Family::default()),
+            oldest_due_seconds: add(all, "oldest_due_age_seconds", "Age of the oldest due delivery", Gauge::default()),
+            outbox_up: add(all, "outbox_up", "Whether the outbox can be relayed", Family::default()),
+            outbox_lag_seconds: add(all, "outbox_lag_seconds", "How far the relay is behind", Family::default()),
+            outbox_rows: add(all, "outbox_rows", "Outbox rows that became events", Family::default()),
+            outbox_bad_rows: add(all, "outbox_bad_rows", "Outbox rows that could not", Family::default()),
+            file_bytes: add(all, "database_size_bytes", "Size of the database file", Gauge::default()),
+            wal_bytes: add(all, "wal_size_bytes", "Size of the write-ahead log", Gauge::default()),
+            disk_free_bytes: add(all, "disk_free_bytes", "Free space on the database's disk", Gauge::default()),
+            failed_commits: add(all, "failed_commits", "Transactions that could not be written", Counter::default()),
+            unguarded_checkpoints: add(
+                all,
+                "checkpoints_under_reader",
+                "Times that the file was written while another process had it open",
+                Counter::default(),
+            ),
+            api_connections: add(all, "api_connections", "Open API connections", Gauge::default()),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");
+        text
+    }
+}
