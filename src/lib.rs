@@ -1,10 +1,12 @@
 pub mod clock;
 pub mod config;
+pub mod dispatch;
 pub mod egress;
 mod error;
 mod logging;
 mod metrics;
 pub mod model;
 pub mod profile;
+pub mod store;
 mod tls;
 pub use error::{Code, Error, Result};

@@ -16,11 +16,16 @@ pub fn client_config(extra: &[CertificateDer<'static>]) -> Arc<ClientConfig> {
     let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
     roots.add_parsable_certificates(system_roots().into_iter().chain(extra.iter().cloned()));
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Arc::new(builder.expect("ring supports the default versions").with_root_certificates(roots).with_no_client_auth())
+    Arc::new(
+        builder
+            .expect("the provider supports the default versions")
+            .with_root_certificates(roots)
+            .with_no_client_auth(),
+    )
 }
 
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 pub fn system_roots() -> Vec<CertificateDer<'static>> {

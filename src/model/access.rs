@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Serial, TenantId, Time, name_of};
+use super::{Serial, TenantId, name_of};
 use crate::{Code, Result};
 
 #[derive(Debug, Clone)]
@@ -12,7 +12,6 @@ pub struct Workspace {
     pub serial: Serial,
     pub id: TenantId,
     pub name: Option<String>,
-    pub created_at: Time,
 }
 
 #[derive(Debug, Clone)]
@@ -21,7 +20,6 @@ pub struct Project {
     pub id: TenantId,
     pub name: Option<String>,
     pub workspace: Option<(Serial, TenantId)>,
-    pub created_at: Time,
 }
 
 impl Project {

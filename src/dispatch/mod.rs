@@ -1,0 +1,255 @@
+//! What to send next, and the blocking workers that send it.
+
+mod lane;
+mod scheduler;
+mod sender;
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use scheduler::{Scheduler, Start};
+pub use sender::Sender;
+use tokio::sync::Notify;
+
+use crate::error::Vital;
+use crate::model::{DeliveryId, EndpointId, Time};
+use crate::store::{Change, Haste, Outcome, Store, Tx};
+use crate::{Code, Result};
+
+/// A worker that has had nothing to do for this long ends.
+const WORKER_IDLE_TIME: Duration = Duration::from_secs(20);
+const WORKER_STACK_BYTES: usize = 512 << 10;
+/// The pause before a setback is tried again.
+const SETBACK_DELAY: Duration = Duration::from_secs(1);
+/// Every lane is looked at this often, as a safety net.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub struct Dispatcher {
+    store: Arc<Store>,
+    sender: Arc<Sender>,
+    state: Mutex<State>,
+    all_finished: Condvar,
+    /// Not part of `state`, because the store may report one while that is locked.
+    setbacks: Mutex<Vec<Setback>>,
+    timers_changed: Notify,
+}
+
+struct State {
+    scheduler: Scheduler,
+    /// Used last in, first out, so that the surplus retires.
+    idle: Vec<Arc<Mailbox>>,
+    /// When the timer task will next wake, by the clock and in real time.
+    wake_at: (Time, Instant),
+    stopping: bool,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    start: Mutex<Option<Start>>,
+    filled: Condvar,
+}
+
+/// Something that could not be done just now. The delivery stays claimed, so it is not sent again meanwhile.
+enum Setback {
+    Record(Outcome),
+    Load(EndpointId),
+    /// There was no thread for it, or its event could not be read.
+    Unsent(EndpointId, DeliveryId),
+}
+
+impl Dispatcher {
+    /// Takes up what the file holds. The caller passes on the store's changes and runs [`Dispatcher::run_timers`].
+    pub fn new(store: Arc<Store>, sender: Arc<Sender>, max_in_flight: usize) -> Result<Arc<Self>> {
+        let (mut scheduler, now) = (Scheduler::new(max_in_flight), sender.clock.now());
+        for endpoint in store.read(|db| db.endpoints_with_work())? {
+            scheduler.apply(Change::Due(endpoint), now);
+        }
+        let state = Mutex::new(State { scheduler, idle: Vec::new(), wake_at: (now, Instant::now()), stopping: false });
+        let (all_finished, setbacks, timers_changed) = Default::default();
+        Ok(Arc::new(Self { store, sender, state, all_finished, setbacks, timers_changed }))
+    }
+
+    pub fn apply(self: &Arc<Self>, changes: impl Iterator<Item = Change>) {
+        let (mut state, now) = (self.state.lock(), self.sender.clock.now());
+        changes.for_each(|change| state.scheduler.apply(change, now));
+        self.advance(state, now);
+    }
+
+    /// Wakes lanes at their due times, for as long as it is polled.
+    pub async fn run_timers(self: Arc<Self>) {
+        let _vital = Vital;
+        let (mut swept, mut retry_at) = (Instant::now(), None);
+        loop {
+            let wake_at = {
+                let (mut state, now) = (self.state.lock(), self.sender.clock.now());
+                if swept.elapsed() >= LONGEST_SLEEP {
+                    swept = Instant::now();
+                    state.scheduler.sweep(now);
+                }
+                if retry_at.take_if(|time| *time <= Instant::now()).is_some() {
+                    self.retry_setbacks(&mut state, now);
+                }
+                if !self.setbacks.lock().is_empty() {
+                    retry_at.get_or_insert(Instant::now() + SETBACK_DELAY);
+                }
+                state.scheduler.fire_timers(now);
+                let timer = state.scheduler.next_timer();
+                let wake_at = timer.map(|time| Instant::now() + (time - now).duration()).into_iter().chain(retry_at);
+                state.wake_at = (timer.unwrap_or(Time(i64::MAX)), wake_at.fold(swept + LONGEST_SLEEP, Instant::min));
+                let wake_at = state.wake_at.1;
+                self.advance(state, now);
+                wake_at
+            };
+            tokio::select! {
+                () = tokio::time::sleep_until(wake_at.into()) => {}
+                () = self.timers_changed.notified() => {}
+                () = self.sender.clock.stepped() => self.state.lock().scheduler.sweep(self.sender.clock.now()),
+            }
+        }
+    }
+
+    /// Whether the scheduler can be reached and its timers are on time.
+    pub fn check(&self, patience: Duration) -> Result<()> {
+        match self.state.try_lock_for(patience) {
+            Some(state) if state.wake_at.1 + patience > Instant::now() => Ok(()),
+            _ => Err(Code::Unavailable.error("the dispatcher is not moving")),
+        }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.state.lock().scheduler.in_flight()
+    }
+
+    /// Starts nothing more, and returns once every attempt in flight has been handed to the store.
+    pub fn stop(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.stopping = true;
+        self.all_finished.wait_while(&mut state, |state| state.scheduler.in_flight() > 0);
+        self.retry_setbacks(&mut state, self.sender.clock.now());
+    }
+
+    fn retry_setbacks(self: &Arc<Self>, state: &mut State, now: Time) {
+        let setbacks = std::mem::take(&mut *self.setbacks.lock());
+        for setback in setbacks {
+            match setback {
+                Setback::Load(endpoint) => state.scheduler.load_failed(endpoint, now),
+                Setback::Unsent(endpoint, delivery) => {
+                    state.scheduler.apply(Change::Settled { endpoint, delivery, again: Some(now) }, now)
+                }
+                // In a savepoint this time, so that if the fault is its own it fails alone.
+                Setback::Record(outcome) => self.record(outcome, |tx, outcome| tx.atomically(|tx| tx.record(outcome))),
+            }
+        }
+    }
+
+    fn set_back(&self, setback: Setback) {
+        self.setbacks.lock().push(setback);
+        self.timers_changed.notify_one();
+    }
+
+    fn record(self: &Arc<Self>, outcome: Outcome, write: fn(&mut Tx<'_>, &Outcome) -> Result<()>) {
+        let lane_waits = !outcome.attempt.succeeded() || outcome.route.endpoint.settings.ordered;
+        let (this, kept) = (self.clone(), outcome.clone());
+        self.store.submit(
+            if lane_waits { Haste::Now } else { Haste::Soon },
+            move |tx| write(tx, &outcome),
+            move |result| result.unwrap_or_else(|_| this.set_back(Setback::Record(kept))),
+        );
+    }
+
+    /// Does whatever the scheduler now allows. Workers are woken after the lock is released.
+    fn advance(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Time) {
+        if state.stopping {
+            self.all_finished.notify_all();
+            return;
+        }
+        let mut starts = Vec::new();
+        while let Some(start) = state.scheduler.next_start(now) {
+            starts.push((start, state.idle.pop()));
+        }
+        while let Some(load) = state.scheduler.next_load() {
+            let (this, endpoint) = (self.clone(), load.endpoint);
+            let done = move |result: Result<()>| result.unwrap_or_else(|_| this.set_back(Setback::Load(endpoint)));
+            self.store.submit(Haste::Now, move |tx| tx.load(&load), done);
+        }
+        if let Some(earlier) = state.scheduler.next_timer().filter(|time| *time < state.wake_at.0) {
+            state.wake_at.0 = earlier;
+            self.timers_changed.notify_one();
+        }
+        drop(state);
+        for (start, worker) in starts {
+            let mailbox = worker.clone().unwrap_or_default();
+            *mailbox.start.lock() = Some(start);
+            match worker {
+                Some(_) => drop(mailbox.filled.notify_one()),
+                None => self.hire(mailbox),
+            }
+        }
+    }
+
+    fn hire(self: &Arc<Self>, mailbox: Arc<Mailbox>) {
+        let (this, theirs) = (self.clone(), mailbox.clone());
+        let hired = thread::Builder::new()
+            .name("worker".into())
+            .stack_size(WORKER_STACK_BYTES)
+            .spawn(move || this.work(&theirs));
+        if let Err(error) = hired
+            && let Some(start) = mailbox.start.lock().take()
+        {
+            tracing::warn!(kind = %error.kind(), "cannot start a worker");
+            self.finish(&mut self.state.lock(), &start, None, self.sender.clock.now());
+            self.all_finished.notify_all();
+        }
+    }
+
+    fn work(self: &Arc<Self>, mailbox: &Arc<Mailbox>) {
+        let _vital = Vital;
+        let mut next = None;
+        while let Some(start) = next.take().or_else(|| self.await_work(mailbox)) {
+            let outcome = self.send(&start);
+            let (mut state, now) = (self.state.lock(), self.sender.clock.now());
+            self.finish(&mut state, &start, outcome, now);
+            next = if state.stopping { None } else { state.scheduler.next_start(now) };
+            if next.is_none() {
+                state.idle.push(mailbox.clone());
+            }
+            self.advance(state, now);
+        }
+    }
+
+    /// `None` when the worker should retire.
+    fn await_work(&self, mailbox: &Arc<Mailbox>) -> Option<Start> {
+        loop {
+            let mut start = mailbox.start.lock();
+            mailbox.filled.wait_while_for(&mut start, |start| start.is_none(), WORKER_IDLE_TIME);
+            if start.is_some() {
+                return start.take();
+            }
+            drop(start);
+            // If it is no longer listed as idle, work is on its way.
+            let idle = &mut self.state.lock().idle;
+            if let Some(index) = idle.iter().position(|other| Arc::ptr_eq(other, mailbox)) {
+                idle.remove(index);
+                return None;
+            }
+        }
+    }
+
+    /// `None` if the event could not be read, which is no fault of the receiver's.
+    fn send(&self, Start { route, job, .. }: &Start) -> Option<Outcome> {
+        let read = || self.store.read(|db| db.event(job.event_serial)).ok().flatten().map(Arc::new);
+        let (id, body) = job.event.clone().or_else(read).map(|event| (event.id, job.format.body(&event)))?;
+        let (attempt, retry_after) = self.sender.attempt(route, id, &body);
+        Some(Outcome { route: route.clone(), delivery: job.delivery, attempt, retry_after })
+    }
+
+    fn finish(self: &Arc<Self>, state: &mut State, start: &Start, outcome: Option<Outcome>, now: Time) {
+        state.scheduler.finish(start, outcome.as_ref().map(|outcome| &outcome.attempt), now);
+        match outcome {
+            Some(outcome) => self.record(outcome, |tx, outcome| tx.record(outcome)),
+            None => self.set_back(Setback::Unsent(start.route.endpoint.id, start.job.delivery)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Snapshots, restores and checks, from a process other than the daemon.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+use tempfile::NamedTempFile;
+
+use super::{Lock, connect, folder_of, inherit_owner, lineage, schema, sibling};
+use crate::error::Context;
+use crate::model::Time;
+use crate::store::Db;
+use crate::{Code, Result};
+
+/// Writes a compact snapshot of `database`, whether or not a daemon has it.
+pub fn backup(database: &Path, target: &Path) -> Result<()> {
+    let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    if inode(target).is_some()
+        && ["", "-wal", "-shm"].iter().any(|suffix| inode(&sibling(database, suffix)) == inode(target))
+    {
+        return Err(Code::Invalid.error("that is the database itself; name another file"));
+    }
+    snapshot(&open_beside_daemon(database)?, target, database)
+}
+
+/// Checks the format and every page of `database`, whether or not a daemon has it.
+pub fn check(database: &Path) -> Result<()> {
+    check_integrity(Db::new(&open_beside_daemon(database)?))
+}
+
+/// Replaces `database` with a checked copy of `source`. Returns where the old file is kept.
+pub fn restore(source: &Path, database: &Path, now: Time) -> Result<Option<PathBuf>> {
+    let lock = Lock::acquire(database)?;
+    let database = lock.database();
+    let staged = stage(source, database).context(format_args!("cannot restore {}", source.display()))?;
+    let kept = sibling(database, &format!(".before-restore-{}", now.timestamp().strftime("%Y%m%dT%H%M%S%.3fZ")));
+    let cannot = format!("cannot keep the old database as {}", kept.display());
+    // A link, so that the database's name is never without a file.
+    let had_database = database.exists();
+    if had_database {
+        fs::hard_link(database, &kept).context(&cannot)?;
+    }
+    for suffix in ["-wal", "-shm"] {
+        match fs::rename(sibling(database, suffix), sibling(&kept, suffix)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            moved => moved.context(&cannot)?,
+        }
+    }
+    put_in_place(staged, database, database)?;
+    Ok(had_database.then_some(kept))
+}
+
+/// A sound copy of `source`, in the database's folder. The source is only read.
+fn stage(source: &Path, database: &Path) -> Result<NamedTempFile> {
+    let mut original = File::open(source).context("it cannot be read")?;
+    lineage::check(source, Some(&original))?;
+    let mut staged = scratch_beside(database)?;
+    std::io::copy(&mut original, &mut staged).context("it cannot be copied")?;
+    // A file that an earlier restore kept may have part of its contents in a WAL.
+    if sibling(source, "-wal").exists() {
+        fs::copy(sibling(source, "-wal"), sibling(staged.path(), "-wal")).context("its -wal cannot be copied")?;
+    }
+    let connection = connect(staged.path())?;
+    check_integrity(Db::new(&connection))?;
+    lineage::begin(Db::new(&connection))?;
+    connection.close().map_err(|(_, error)| error)?;
+    Ok(staged)
+}
+
+/// The snapshot gets the owner of `database`.
+pub(super) fn snapshot(connection: &Connection, target: &Path, database: &Path) -> Result<()> {
+    let staged = scratch_beside(target)?;
+    // Unlike the backup API, this reads one snapshot and cannot be restarted by a busy writer.
+    connection.execute("VACUUM INTO CAST(?1 AS TEXT)", [staged.path().as_os_str().as_bytes()])?;
+    lineage::begin(Db::new(&connect(staged.path())?))?;
+    put_in_place(staged, target, database)
+}
+
+fn open_beside_daemon(database: &Path) -> Result<Connection> {
+    let cannot = format!("cannot open {}", database.display());
+    let file = File::open(database).context(&cannot)?;
+    match Lock::acquire(database) {
+        Ok(lock) => lineage::check(lock.database(), Some(&file))?,
+        // The daemon checked when it started.
+        Err(error) if error.code == Code::Conflict => {}
+        Err(error) => return Err(error),
+    }
+    // Closing it later would drop SQLite's locks.
+    drop(file);
+    let connection = connect(database).context(&cannot)?;
+    schema::format_of(Db::new(&connection), schema::MIGRATIONS).context(&cannot)?;
+    Ok(connection)
+}
+
+fn check_integrity(db: Db<'_>) -> Result<()> {
+    schema::format_of(db, schema::MIGRATIONS)?.ok_or_else(|| Code::Invalid.error("the file is empty"))?;
+    match db.value::<String>("PRAGMA integrity_check(1)", [])? {
+        verdict if verdict == "ok" => Ok(()),
+        verdict => Err(Code::Invalid.error(format_args!("the file is damaged ({})", verdict.replace('\n', " ")))),
+    }
+}
+
+/// Mode 0600, and removed unless it is put in place.
+fn scratch_beside(path: &Path) -> Result<NamedTempFile> {
+    let folder = folder_of(path);
+    NamedTempFile::with_prefix_in(".hooklite-", folder).context(format_args!("cannot write in {}", folder.display()))
+}
+
+fn put_in_place(staged: NamedTempFile, target: &Path, database: &Path) -> Result<()> {
+    let cannot = format!("cannot write {}", target.display());
+    inherit_owner(staged.path(), database)?;
+    staged.as_file().sync_all().context(&cannot)?;
+    staged.persist(target).context(&cannot)?;
+    File::open(folder_of(target)).and_then(|folder| folder.sync_all()).context(&cannot)
+}

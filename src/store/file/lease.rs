@@ -1,0 +1,98 @@
+//! Linux write leases, and the one shared descriptor that they need.
+//!
+//! The kernel grants a write lease only while nobody else has the file open, and makes a new
+//! `open` wait while it is held. It counts our own opens too, so every SQLite connection to the
+//! file is given a duplicate of one descriptor.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Once;
+
+use parking_lot::Mutex;
+use rusqlite::ffi;
+
+type Inode = (u64, u64);
+type Open = unsafe extern "C" fn(*const c_char, c_int, c_int) -> c_int;
+
+static SHARED: Mutex<Vec<(Inode, RawFd)>> = Mutex::new(Vec::new());
+
+/// Must outlive every connection to the file: closing it drops this process's POSIX locks.
+pub struct SharedFile(File);
+
+impl SharedFile {
+    pub fn new(file: File) -> io::Result<Self> {
+        prepare_process();
+        let metadata = file.metadata()?;
+        SHARED.lock().push(((metadata.dev(), metadata.ino()), file.as_raw_fd()));
+        Ok(Self(file))
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+
+    /// Fails with `WouldBlock` while another process has the file open.
+    pub fn lease(&self) -> io::Result<Lease<'_>> {
+        set_lease(&self.0, libc::F_WRLCK).map(|()| Lease(&self.0))
+    }
+}
+
+impl Drop for SharedFile {
+    fn drop(&mut self) {
+        SHARED.lock().retain(|(_, descriptor)| *descriptor != self.0.as_raw_fd());
+    }
+}
+
+pub struct Lease<'a>(&'a File);
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // This fails only if the kernel has ended the lease already.
+        let _ = set_lease(self.0, libc::F_UNLCK);
+    }
+}
+
+pub fn leases_work_in(folder: &Path) -> io::Result<bool> {
+    Ok(SharedFile::new(tempfile::tempfile_in(folder)?)?.lease().is_ok())
+}
+
+fn set_lease(file: &File, kind: c_int) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and F_SETLEASE takes an integer.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn prepare_process() {
+    static PREPARED: Once = Once::new();
+    // SAFETY: ignoring a signal installs no handler. The default VFS is static, and its table of
+    // system calls holds each under one pointer type; `open` there has the type `Open`.
+    PREPARED.call_once(|| unsafe {
+        // By default both kill: the first says that someone waits for our lease, the second that a
+        // write passed the file size limit, which must fail like any other.
+        libc::signal(libc::SIGIO, libc::SIG_IGN);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        let vfs = ffi::sqlite3_vfs_find(std::ptr::null());
+        let set_system_call = (*vfs).xSetSystemCall.expect("the unix VFS lets system calls be replaced");
+        let replaced =
+            set_system_call(vfs, c"open".as_ptr(), Some(std::mem::transmute::<Open, unsafe extern "C" fn()>(open)));
+        assert_eq!(replaced, ffi::SQLITE_OK);
+    });
+}
+
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
+    // SAFETY: SQLite passes a C string that lasts for the call.
+    let inode = rustix::fs::stat(unsafe { CStr::from_ptr(path) }).ok().map(|found| (found.st_dev, found.st_ino));
+    if let Some((_, descriptor)) = SHARED.lock().iter().find(|(shared, _)| Some(*shared) == inode) {
+        // SAFETY: a descriptor stays open while it is listed, and the list is locked.
+        return unsafe { libc::fcntl(*descriptor, libc::F_DUPFD_CLOEXEC, 3) };
+    }
+    // SAFETY: these are the arguments that SQLite would have passed itself.
+    unsafe { libc::open(path, flags | libc::O_LARGEFILE, mode as libc::c_uint) }
+}

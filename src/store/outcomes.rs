@@ -1,0 +1,116 @@
+//! Recording an attempt, and what follows from it for the delivery and the endpoint.
+
+use std::sync::Arc;
+
+use super::{Change, NotificationKind, Route, Tx};
+use crate::Result;
+use crate::model::{Attempt, DeliveryId, DisabledReason, Endpoint, EndpointState, Time};
+use crate::profile::{Next, Streak};
+
+#[derive(Clone)]
+pub struct Outcome {
+    /// The endpoint as it was when the attempt began.
+    pub route: Arc<Route>,
+    pub delivery: DeliveryId,
+    /// Its number is given when it is recorded.
+    pub attempt: Attempt,
+    pub retry_after: Option<String>,
+}
+
+impl Tx<'_> {
+    pub fn record(&mut self, outcome: &Outcome) -> Result<()> {
+        let (endpoint, delivery) = (outcome.route.endpoint.id, outcome.delivery);
+        let sql = "SELECT state IN ('new', 'waiting'), attempts + 1, tries + 1 FROM deliveries WHERE serial = ?1";
+        let found = self.one(sql, [delivery], |row| row.try_into())?;
+        // Either may have been deleted while the attempt was in flight.
+        let again = match (found, self.cached_route(endpoint)?) {
+            (Some((is_open, number, tries)), Some(route)) => self.apply(outcome, &route, is_open, number, tries)?,
+            _ => None,
+        };
+        self.changes.push(Change::Settled { endpoint, delivery, again });
+        Ok(())
+    }
+
+    /// Returns when the delivery is next due. It is not open if it was cancelled in flight.
+    fn apply(
+        &mut self,
+        outcome: &Outcome,
+        route: &Route,
+        is_open: bool,
+        number: u32,
+        tries: u32,
+    ) -> Result<Option<Time>> {
+        let Outcome { delivery, attempt, .. } = outcome;
+        self.run(
+            "INSERT INTO attempts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            (delivery, number, attempt.at, attempt.duration_ms, attempt.status, attempt.error, &attempt.response),
+        )?;
+        let next = if attempt.succeeded() { None } else { Some(self.after_failure(outcome, route, tries)?) };
+        let (state, wait) = match next {
+            None => ("delivered", None),
+            Some(Next::RetryAt(time)) if is_open => ("waiting", Some((time, tries))),
+            Some(Next::Disable) if is_open => ("waiting", Some((self.now, tries - 1))),
+            Some(_) => ("failed", None),
+        };
+        if let Some((due_at, tries)) = wait {
+            let sql = "UPDATE deliveries SET state = ?2, attempts = ?3, tries = ?4, due_at = ?5, position = coalesce(position, serial)
+                       WHERE serial = ?1";
+            self.run(sql, (delivery, state, number, tries, due_at))?;
+            return Ok(Some(due_at));
+        }
+        let sql = "UPDATE deliveries SET state = ?2, attempts = ?3, finished_at = ?4, due_at = NULL, position = NULL WHERE serial = ?1";
+        self.run(sql, (delivery, state, number, self.now))?;
+        let tally = self.tally(route.endpoint.id);
+        tally.unfinished -= i64::from(is_open);
+        tally.succeeded += i64::from(next.is_none());
+        if is_open && next.is_some() {
+            self.options.metrics.dead_letters.inc();
+            tracing::warn!(%delivery, endpoint = %route.endpoint.id, attempts = number, "a delivery failed for good");
+        }
+        Ok(None)
+    }
+
+    fn after_failure(&mut self, outcome: &Outcome, Route { endpoint, profile }: &Route, tries: u32) -> Result<Next> {
+        // What the old URL said does not count against the new one.
+        if outcome.route.endpoint.settings.url != endpoint.settings.url {
+            return Ok(Next::RetryAt(self.now));
+        }
+        let luck = rand::random_range(-1.0..=1.0);
+        let verdict =
+            profile.after_failure(tries, outcome.attempt.status, outcome.retry_after.as_deref(), self.now, luck);
+        let run = self.count_failure(endpoint.id)?;
+        let streak = profile.streak(self.now - run.since, run.failures);
+        let is_active = endpoint.state == EndpointState::Active;
+        let reason = match (verdict.next, streak) {
+            (Next::Disable, _) => Some(DisabledReason::Gone),
+            (_, Streak::TooLong) => Some(DisabledReason::Failing),
+            _ => None,
+        };
+        let state = reason.filter(|_| is_active).map_or(endpoint.state, EndpointState::Disabled);
+        let paused_until = endpoint.paused_until.max(verdict.pause_until);
+        if (state, paused_until) != (endpoint.state, endpoint.paused_until) {
+            self.save_endpoint(&Endpoint { state, paused_until, ..endpoint.clone() })?;
+        }
+        const HELD: &str = "Its deliveries are held until it is enabled again.";
+        let (kind, news) = match reason {
+            _ if !is_active => return Ok(verdict.next),
+            Some(DisabledReason::Gone) => {
+                (NotificationKind::EndpointDisabled, format!("was disabled because it answered 410 Gone. {HELD}"))
+            }
+            Some(_) => (
+                NotificationKind::EndpointDisabled,
+                format!("was disabled because every attempt since {} has failed. {HELD}", run.since),
+            ),
+            None if streak == Streak::Halfway && !run.warned => {
+                self.mark_warned(endpoint.id)?;
+                (
+                    NotificationKind::EndpointFailing,
+                    format!("has failed every attempt since {}, and will be disabled if that goes on.", run.since),
+                )
+            }
+            None => return Ok(verdict.next),
+        };
+        self.notify_about(endpoint, kind, &news)?;
+        Ok(verdict.next)
+    }
+}
