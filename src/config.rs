@@ -81,6 +81,12 @@ impl Default for Config {
     }
 }
 
+impl Network {
+    pub fn loopback() -> Vec<IpNet> {
+        ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid")).into()
+    }
+}
+
 fn user_folders() -> Option<ProjectDirs> {
     ProjectDirs::from("", "", "hooklite")
 }

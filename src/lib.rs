@@ -1,12 +1,44 @@
+//! hooklite sends an application's webhooks: signed, retried, never to a private address, never lost.
+//!
+//! An event moves one way: `api` or `outbox` → `operations` → `store` → `dispatch` → `egress`, and
+//! the outcome returns to `store`. Each module imports only from those above it in this list.
+//!
+//! | Module | Its one job |
+//! |---|---|
+//! | `model` | Ids, times, events, endpoints, roles. No I/O. |
+//! | `profile` | Signatures, envelopes, and what an outcome leads to. Pure functions. |
+//! | `config`, `clock`, `metrics`, `logging`, `tls`, `http`, `bell` | Plumbing. |
+//! | `egress` | The only code that reaches a receiver. |
+//! | `store` | The only SQL on our file. |
+//! | `dispatch` | What to send next, and the workers. |
+//! | `operations` | The table that every door derives from. |
+//! | `web`, `api`, `outbox` | Doors: the page, HTTP, and the application's own database. |
+//! | `daemon` | Wiring. |
+//! | `receiver`, `cli` | The command line, and the local receiver that it offers. |
+//!
+//! This library exists for the binary and its tests. Its items are not a stable interface.
+
+#![deny(unsafe_code)]
+
+mod api;
+mod bell;
+pub mod cli;
 pub mod clock;
 pub mod config;
-pub mod dispatch;
+pub mod daemon;
+mod dispatch;
 pub mod egress;
 mod error;
+mod http;
 mod logging;
 mod metrics;
 pub mod model;
+pub mod operations;
+mod outbox;
 pub mod profile;
-pub mod store;
+pub mod receiver;
+mod store;
 mod tls;
+mod web;
+
 pub use error::{Code, Error, Result};

@@ -8,7 +8,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// The text is OpenMetrics, which a reader of the older format can parse too.
+pub fn content_type(accept: Option<&str>) -> &'static str {
+    match accept.is_some_and(|accept| accept.contains("openmetrics")) {
+        true => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        false => "text/plain; version=0.0.4; charset=utf-8",
+    }
+}
 
 type Seconds = Gauge<f64, AtomicU64>;
 /// A metric with one label, whose values are never a user's text.

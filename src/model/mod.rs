@@ -12,7 +12,7 @@ mod time;
 pub use access::{Caller, Guest, Need, Owner, Project, Role, Scope, TokenHash, Workspace, new_token};
 pub use attempt::{Attempt, DeliveryStatus, Fault};
 pub use endpoint::{DisabledReason, Endpoint, EndpointState, Headers, Secrets, Settings};
-pub use event::{Event, EventType, MAX_DATA_BYTES, NOTIFICATION_PREFIX, NewEvent, Origin, Payload};
+pub use event::{Event, EventType, MAX_DATA_BYTES, NOTIFICATION_PREFIX, NewEvent, Origin, Payload, optional_text};
 pub use ids::{DeliveryId, EndpointId, EventId, KeyId, Serial, TenantId};
 pub use subscription::{Filter, Lookups, TypePattern};
 pub use time::{ExactTime, Period, Time};

@@ -21,11 +21,14 @@ pub struct CatalogueEntry {
 
 impl Db<'_> {
     /// The saved types and those that were published in `scope`, by name.
-    pub fn event_types(self, scope: Scope) -> Result<Vec<CatalogueEntry>> {
+    pub fn event_types(self, scope: Option<Scope>) -> Result<Vec<CatalogueEntry>> {
         let (within, serial) = match scope {
-            Scope::Instance => ("?1 IS NULL", None),
-            Scope::Workspace(serial) => ("project IN (SELECT serial FROM projects WHERE workspace = ?1)", Some(serial)),
-            Scope::Project { project, .. } => ("project = ?1", Some(project)),
+            None => ("?1 IS NOT NULL", None),
+            Some(Scope::Instance) => ("?1 IS NULL", None),
+            Some(Scope::Workspace(serial)) => {
+                ("project IN (SELECT serial FROM projects WHERE workspace = ?1)", Some(serial))
+            }
+            Some(Scope::Project { project, .. }) => ("project = ?1", Some(project)),
         };
         let seen = format!("SELECT DISTINCT type, NULL, NULL FROM seen_types WHERE {within} ORDER BY type LIMIT ?2");
         let entry = |row: &rusqlite::Row<'_>| {

@@ -4,7 +4,7 @@ use rusqlite::Row;
 
 use super::{Db, Window};
 use crate::Result;
-use crate::model::{Event, EventId, Payload, Serial};
+use crate::model::{Event, EventId, Payload, Scope, Serial};
 
 const EVENTS: &str =
     "SELECT serial, id, type, project_id, workspace_id, subject, api_version, occurred_at, data FROM events";
@@ -41,10 +41,14 @@ impl Db<'_> {
         self.one(&format!("{EVENTS} WHERE serial = ?1 AND octet_length(data) <= ?2"), (serial, most_bytes), event)
     }
 
-    pub fn find_event(self, project: Option<Serial>, id: EventId) -> Result<Option<Serial>> {
-        let sql = "SELECT serial FROM events WHERE serial = ?3 AND project IS ?1 AND id = ?2
-                   UNION ALL SELECT serial FROM events WHERE project = ?1 AND id = ?2 AND fingerprint IS NOT NULL";
-        self.one(sql, (project, id, id.serial()), |row| row.get(0))
+    /// The event with that id. Only a project's scope shuts out others' events; a wider one says
+    /// where to look for a derived id.
+    pub fn find_event(self, scope: Scope, id: EventId) -> Result<Option<Serial>> {
+        let fresh = "SELECT serial FROM events WHERE serial = ?4 AND id = ?3 AND (?1 IS NULL OR project = ?1)";
+        let derived = "SELECT serial FROM events WHERE id = ?3 AND fingerprint IS NOT NULL
+                       AND project IN (SELECT ?1 UNION ALL SELECT serial FROM projects WHERE workspace = ?2)";
+        let (project, workspace) = scope.columns();
+        self.one(&format!("{fresh} UNION ALL {derived}"), (project, workspace, id, id.serial()), |row| row.get(0))
     }
 
     /// A project's events with their serials, and whether there are more.

@@ -89,6 +89,10 @@ pub struct Window {
     pub limit: u32,
 }
 
+impl Window {
+    pub const ALL: Self = Self { before: Serial::MAX, limit: u32::MAX };
+}
+
 impl Store {
     pub fn open(lock: &file::Lock, options: Options) -> Result<Self> {
         let live = file::Live::open(lock, options.metrics.clone())?;
@@ -160,11 +164,12 @@ impl Store {
         }
     }
 
-    /// Whether the writer is moving and its last write reached the disk. Writes nothing while all is well.
-    pub fn check_writer(&self, patience: Duration) -> Result<()> {
+    /// Fails if the writer is not moving. The inner result says whether it can write, which it tries
+    /// only after a failure.
+    pub fn await_writer(&self, patience: Duration) -> Result<Result<()>> {
         let (done, result) = mpsc::sync_channel(1);
         self.submit(Haste::Now, |tx| tx.retry_after_failure(), move |outcome| drop(done.send(outcome)));
-        result.recv_timeout(patience).unwrap_or_else(|_| Err(Code::Unavailable.error("the writer is not moving")))
+        result.recv_timeout(patience).map_err(|_| Code::Unavailable.error("the writer is not moving"))
     }
 
     /// Commits what is queued and leaves everything in the one file.

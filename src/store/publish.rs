@@ -44,10 +44,10 @@ impl Tx<'_> {
                 .at("workspaceId"));
         }
         let identity = event.identity();
-        if let Some(earlier) = known.as_ref().zip(identity).map(|(project, identity)| self.earlier(project, identity)) {
-            if let Some(published) = earlier? {
-                return Ok(published);
-            }
+        if let Some((project, identity)) = known.as_ref().zip(identity)
+            && let Some(published) = self.earlier(project, identity)?
+        {
+            return Ok(published);
         }
         match (known, new_workspace) {
             (None, workspace) => drop(self.create_project(event.project_id.clone(), None, workspace)?),

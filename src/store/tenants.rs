@@ -46,6 +46,11 @@ impl Db<'_> {
         visible_project(scope, self.one(&format!("{PROJECTS} AND p.id = ?1"), [id], project)?)
     }
 
+    /// `scope`, or the project in it that is named. `None` as for [`Db::project`].
+    pub fn narrow(self, scope: Scope, project: Option<&TenantId>) -> Result<Option<Scope>> {
+        project.map_or(Ok(Some(scope)), |id| Ok(self.project(scope, id)?.map(|project| project.scope())))
+    }
+
     /// Like [`Db::project`].
     pub fn workspace(self, scope: Scope, id: &TenantId) -> Result<Option<Workspace>> {
         let found = self.one(&format!("{WORKSPACES} WHERE id = ?1"), [id], workspace)?;

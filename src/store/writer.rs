@@ -123,7 +123,10 @@ impl Writer {
         while let Some(mut tasks) = self.shared.queue.take(self.live.next_checkpoint()) {
             if !tasks.is_empty() {
                 let commit = match catch_unwind(AssertUnwindSafe(|| self.commit(&mut tasks))) {
-                    Ok(Ok(changes)) => Ok(self.announce(changes)),
+                    Ok(Ok(changes)) => {
+                        self.announce(changes);
+                        Ok(())
+                    }
                     Ok(Err(error)) => Err(self.abandon(error)),
                     Err(_) => {
                         Err(self.abandon(Code::Unavailable.error("an internal error stopped this write; try again")))

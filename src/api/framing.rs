@@ -1,0 +1,228 @@
+//! Finding where a request ends, within the limits.
+
+use std::io::Write;
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+use super::budget::Share;
+use crate::{Code, Error};
+
+pub const MAX_HEAD_BYTES: usize = 64 << 10;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_HEADERS: usize = 256;
+const READ_BYTES: usize = 4 << 10;
+/// How long a request may take to arrive, from its first byte.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+const REQUEST_TIME: Duration = Duration::from_secs(30);
+
+/// Why no request came.
+pub enum Stop {
+    Closed,
+    Refused(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+fn malformed(what: &str) -> Stop {
+    Code::Invalid.error(format_args!("the request is not valid HTTP/1.1: {what}")).into()
+}
+
+fn head_too_large() -> Stop {
+    Code::TooLarge.error(format_args!("the limit for a request's headers is 64 KiB, in {MAX_HEADERS} lines")).into()
+}
+
+fn check_body_size(bytes: usize) -> Result<usize, Stop> {
+    match bytes {
+        ..=MAX_BODY_BYTES => Ok(bytes),
+        _ => Err(Code::TooLarge.error("the limit for a request is 8 MiB; send less at once").into()),
+    }
+}
+
+/// A whole request. Its head is written anew with a plain length, so that tiny_http cannot frame
+/// it differently, and without what would make tiny_http wait, upgrade or chunk.
+pub struct Framed {
+    pub head: Vec<u8>,
+    /// Within [`Client::buffer`].
+    pub body: Range<usize>,
+    /// Where the next request begins.
+    end: usize,
+    pub is_head: bool,
+    pub is_last: bool,
+}
+
+enum Length {
+    Known(usize),
+    Chunked,
+}
+
+pub struct Client {
+    pub stream: TcpStream,
+    pub buffer: Vec<u8>,
+    pub share: Share,
+}
+
+impl Client {
+    /// Waits for the first byte of a request.
+    pub async fn await_request(&mut self, idle_time: Duration) -> bool {
+        !self.buffer.is_empty() || self.fill(Instant::now() + idle_time, READ_BYTES).await.is_ok()
+    }
+
+    pub async fn read_request(&mut self) -> Result<Framed, Stop> {
+        let began = Instant::now();
+        let mut scanned = 0;
+        let (mut framed, length, expects_continue) = loop {
+            // Parsing starts over each time, so it waits for what may be the blank line.
+            let fresh = &self.buffer[scanned..];
+            let may_be_whole = scanned == 0 || fresh.windows(2).any(|pair| pair == b"\n\n" || pair == b"\n\r");
+            if may_be_whole && let Some(parsed) = parse_head(&self.buffer)? {
+                break parsed;
+            }
+            if self.buffer.len() > MAX_HEAD_BYTES {
+                return Err(head_too_large());
+            }
+            scanned = self.buffer.len().saturating_sub(2);
+            self.fill(began + HEAD_TIME, READ_BYTES).await?;
+        };
+        let (start, deadline) = (framed.end, began + REQUEST_TIME);
+        if expects_continue && self.buffer.len() == start {
+            let sent = timeout_at(deadline, self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")).await;
+            sent.ok().and_then(Result::ok).ok_or(Stop::Closed)?;
+        }
+        let length = match length {
+            Length::Known(length) => self.fill_to(start + length, deadline).await.map(|()| length)?,
+            Length::Chunked => self.join_chunks(start, deadline).await?,
+        };
+        let _ = write!(framed.head, "Content-Length: {length}\r\n\r\n");
+        Ok(Framed { body: start..start + length, end: start + length, ..framed })
+    }
+
+    /// Frees a request that was passed on. Its share stays taken, since the handler has a copy.
+    pub fn discard(&mut self, framed: &Framed) {
+        self.buffer.drain(..framed.end);
+        self.buffer.shrink_to(READ_BYTES);
+    }
+
+    async fn fill(&mut self, deadline: Instant, wanted: usize) -> Result<(), Stop> {
+        // Room grows with what has arrived, so that a promised length costs nothing.
+        if self.buffer.capacity() - self.buffer.len() < wanted.min(READ_BYTES / 2) {
+            self.buffer
+                .reserve_exact(wanted.min(3 * self.buffer.len()).max(self.buffer.len().min(64 << 10)).max(READ_BYTES));
+        }
+        match timeout_at(deadline, self.stream.read_buf(&mut self.buffer)).await {
+            Ok(Ok(1..)) => Ok(self.share.resize(self.buffer.len())?),
+            Ok(Ok(0)) if !self.buffer.is_empty() => Err(malformed("it ended early")),
+            Ok(_) => Err(Stop::Closed),
+            Err(_) => {
+                Err(Code::Invalid.error("the limit is 10 seconds for a request's headers and 30 for all of it").into())
+            }
+        }
+    }
+
+    async fn fill_to(&mut self, length: usize, deadline: Instant) -> Result<(), Stop> {
+        while self.buffer.len() < length {
+            self.fill(deadline, length - self.buffer.len()).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves the chunks' contents together at `start`, and returns their length.
+    async fn join_chunks(&mut self, start: usize, deadline: Instant) -> Result<usize, Stop> {
+        let (mut joined, mut next) = (start, start);
+        let mut in_trailers = false;
+        loop {
+            let rest = &self.buffer[next..];
+            let Some(line) = rest.iter().take(READ_BYTES).position(|byte| *byte == b'\n').map(|end| &rest[..=end])
+            else {
+                if rest.len() >= READ_BYTES {
+                    return Err(malformed("a chunk's size line is too long"));
+                }
+                self.buffer.drain(joined..next);
+                next = joined;
+                self.fill(deadline, READ_BYTES).await?;
+                continue;
+            };
+            next += line.len();
+            if in_trailers && line == b"\r\n" {
+                self.buffer.drain(joined..next);
+                return Ok(joined - start);
+            }
+            let size = match httparse::parse_chunk_size(line) {
+                _ if in_trailers => 0,
+                Ok(httparse::Status::Complete((_, size))) => check_body_size(size.try_into().unwrap_or(usize::MAX))?,
+                _ => return Err(malformed("a chunk has no size")),
+            };
+            in_trailers = size == 0;
+            if size > 0 {
+                check_body_size(joined - start + size)?;
+                if self.buffer.len() < next + size + 2 {
+                    self.buffer.drain(joined..next);
+                    next = joined;
+                    self.fill_to(next + size + 2, deadline).await?;
+                }
+                if !self.buffer[next + size..].starts_with(b"\r\n") {
+                    return Err(malformed("a chunk is longer than its size"));
+                }
+                self.buffer.copy_within(next..next + size, joined);
+                (joined, next) = (joined + size, next + size + 2);
+            }
+        }
+    }
+}
+
+/// The request without its body, how that is framed, and whether the client waits to be asked for it.
+fn parse_head(bytes: &[u8]) -> Result<Option<(Framed, Length, bool)>, Stop> {
+    let mut headers = [std::mem::MaybeUninit::uninit(); MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut []);
+    let end = match request.parse_with_uninit_headers(bytes, &mut headers) {
+        Ok(httparse::Status::Partial) => return Ok(None),
+        Ok(httparse::Status::Complete(end @ ..=MAX_HEAD_BYTES)) => end,
+        Ok(httparse::Status::Complete(_)) | Err(httparse::Error::TooManyHeaders) => return Err(head_too_large()),
+        Err(error) => return Err(malformed(&error.to_string())),
+    };
+    let (method, path) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
+    let mut head = Vec::with_capacity(end + 32);
+    let _ = write!(
+        head,
+        "{method} {} HTTP/1.1\r\n",
+        percent_encoding::utf8_percent_encode(path, percent_encoding::CONTROLS)
+    );
+    let (mut length, mut expects_continue, mut is_last) = (None, false, request.version == Some(0));
+    for header in request.headers.iter() {
+        let is = |name: &str| header.name.eq_ignore_ascii_case(name);
+        let text = || str::from_utf8(header.value).unwrap_or_default().trim();
+        if is("content-length") || is("transfer-encoding") {
+            let found = match text() {
+                chunked if is("transfer-encoding") && chunked.eq_ignore_ascii_case("chunked") => Length::Chunked,
+                digits
+                    if is("content-length")
+                        && !digits.is_empty()
+                        && digits.bytes().all(|byte| byte.is_ascii_digit()) =>
+                {
+                    Length::Known(check_body_size(digits.parse().unwrap_or(usize::MAX))?)
+                }
+                _ => return Err(malformed("its length is not understood")),
+            };
+            if length.replace(found).is_some() {
+                return Err(malformed("its length is given twice"));
+            }
+        } else if is("connection") {
+            is_last |= text().split(',').any(|option| option.trim().eq_ignore_ascii_case("close"));
+        } else if is("expect") {
+            expects_continue = true;
+        } else if !is("upgrade") && !is("te") {
+            // Another site's cookie may hold bytes at which tiny_http would hang up.
+            let value = header.value.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' });
+            head.extend(header.name.bytes().chain(*b": ").chain(value).chain(*b"\r\n"));
+        }
+    }
+    let framed = Framed { head, body: end..end, end, is_head: method == "HEAD", is_last };
+    Ok(Some((framed, length.unwrap_or(Length::Known(0)), expects_continue)))
+}

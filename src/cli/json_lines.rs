@@ -1,0 +1,111 @@
+//! Publishing a JSON Lines file of any length, in batches.
+
+use std::io::{BufRead, BufReader, IsTerminal};
+use std::time::{Duration, Instant};
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Client;
+use super::flags::open;
+use crate::error::Context;
+use crate::operations::events::MAX_BATCH;
+use crate::{Code, Error, Result};
+
+const BATCH_BYTES: usize = 4 << 20;
+
+struct Publisher<'a> {
+    client: &'a Client,
+    /// The events that are not sent yet, joined by commas, and the line of each.
+    batch: String,
+    lines: Vec<usize>,
+    published: usize,
+    duplicates: usize,
+    reported_at: Option<Instant>,
+}
+
+/// Returns a summary as JSON. At a bad line it stops, with everything before that line published.
+pub fn publish(client: &Client, path: &str) -> Result<String> {
+    let mut publisher =
+        Publisher { client, batch: String::new(), lines: Vec::new(), published: 0, duplicates: 0, reported_at: None };
+    let result = publisher.read(BufReader::new(open(path)?));
+    if publisher.reported_at.is_some() {
+        eprintln!(
+            "{}{} events published",
+            if std::io::stderr().is_terminal() { "\r" } else { "" },
+            publisher.published
+        );
+    }
+    result.map(|()| json!({"published": publisher.published, "duplicates": publisher.duplicates}).to_string())
+}
+
+fn stopped_at(line: usize, error: &Error) -> Error {
+    error.code.error(format_args!(
+        "line {line}: {error}. The lines before it are published; mend it and go on with `tail -n +{line}`"
+    ))
+}
+
+impl Publisher<'_> {
+    fn read(&mut self, input: impl BufRead) -> Result<()> {
+        for (line, number) in input.lines().zip(1..) {
+            let line = line.context("it cannot be read").map_err(|error| self.stop_before(number, &error))?;
+            let event = line.trim_start_matches('\u{feff}').trim();
+            if event.is_empty() {
+                continue;
+            }
+            if let Err(error) = serde_json::from_str::<&RawValue>(event) {
+                return Err(self.stop_before(number, &Code::Invalid.error(format_args!("it is not JSON ({error})"))));
+            }
+            if self.lines.len() == MAX_BATCH || self.batch.len() + event.len() > BATCH_BYTES {
+                self.flush()?;
+            }
+            self.batch.extend([event, "\n,"]);
+            self.lines.push(number);
+        }
+        self.flush()
+    }
+
+    fn stop_before(&mut self, line: usize, error: &Error) -> Error {
+        self.flush().err().unwrap_or_else(|| stopped_at(line, error))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let (batch, lines) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.lines));
+        let events: Vec<_> = batch.split_terminator("\n,").collect();
+        self.send(&events, &lines)
+    }
+
+    fn send(&mut self, events: &[&str], lines: &[usize]) -> Result<()> {
+        let Some(first_line) = lines.first() else { return Ok(()) };
+        match self.client.post("events.publishBatch", &format!("{{\"events\":[{}]}}", events.join(","))) {
+            Ok(answer) => {
+                let answer: Value = serde_json::from_str(&answer).context("cannot read the daemon's answer")?;
+                self.duplicates +=
+                    answer["items"].as_array().into_iter().flatten().filter(|item| item["duplicate"] == true).count();
+                self.published += lines.len();
+                self.report();
+                Ok(())
+            }
+            Err(error) => {
+                // A batch is all or nothing, so the events before the bad one are sent again.
+                let blamed = error.message.strip_prefix("events[").and_then(|rest| rest.split_once(']'));
+                let Some((index, problem)) =
+                    blamed.and_then(|(index, rest)| Some((index.parse::<usize>().ok()?, rest)))
+                else {
+                    return Err(stopped_at(*first_line, &error));
+                };
+                self.send(&events[..index], &lines[..index])?;
+                Err(stopped_at(lines[index], &error.code.error(problem.trim_start_matches(['.', ':', ' ']))))
+            }
+        }
+    }
+
+    fn report(&mut self) {
+        let is_terminal = std::io::stderr().is_terminal();
+        let interval = Duration::from_millis(if is_terminal { 100 } else { 2000 });
+        if self.reported_at.is_none_or(|time| time.elapsed() >= interval) {
+            self.reported_at = Some(Instant::now());
+            eprint!("{} events so far{}", self.published, if is_terminal { "\r" } else { "\n" });
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The sweep: deletions, retention, giving space back, and watching the disk.
+
+use super::SWEEP_INTERVAL;
+use crate::Result;
+use crate::bell::Bell;
+use crate::model::{Period, Serial};
+use crate::operations::App;
+use crate::store::NotificationKind;
+use crate::store::file::Disk;
+
+/// Sweeps at the start, each minute, and when `bell` says that something was deleted.
+pub fn run(app: &App, retention: Period, bell: &Bell) {
+    let (mut swept, mut disk_reported) = (Serial::MIN, false);
+    loop {
+        let mut sweep = || -> Result<()> {
+            // An old event may have lost its last delivery, so all are looked at again.
+            if app.store.clear_deleted()? {
+                swept = Serial::MIN;
+            }
+            swept = app.store.expire(retention, swept)?;
+            app.store.shrink()
+        };
+        if let Err(error) = watch_disk(app, &mut disk_reported).and(sweep()) {
+            tracing::warn!(%error, "the sweep did not finish");
+        }
+        if !bell.wait(SWEEP_INTERVAL.min(retention.duration())) {
+            return;
+        }
+    }
+}
+
+fn watch_disk(app: &App, reported: &mut bool) -> Result<()> {
+    let disk = Disk::of(app.store.path())?;
+    if disk.is_nearly_full() && !*reported {
+        let text = format!(
+            "The disk that holds hooklite's database has only {} MiB free. Publishes will be refused when it is full.",
+            disk.free >> 20
+        );
+        app.store.write(move |tx| tx.notify(NotificationKind::DiskLow, &text))?;
+        *reported = true;
+    }
+    // Half of the free space must suffice, so that hovering at the mark does not report again and again.
+    *reported &= Disk { free: disk.free / 2, ..disk }.is_nearly_full();
+    Ok(())
+}

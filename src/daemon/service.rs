@@ -1,0 +1,75 @@
+//! The daemon as a process: signals, and what systemd expects to hear.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{Daemon, Options};
+use crate::Result;
+use crate::config::Config;
+use crate::error::Context;
+use crate::operations::App;
+
+/// Runs until SIGTERM or SIGINT.
+pub fn serve(config: &Config, paused: bool) -> Result<()> {
+    let mut signals = StopSignals::catch()?;
+    let daemon = Daemon::start(config, Options { paused, ..Options::default() })?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = daemon.admin.url, database = %config.database.display(), paused, "ready");
+    tell_systemd(NotifyState::Ready);
+    if let Some(limit) = sd_notify::watchdog_enabled() {
+        daemon.runtime.spawn(feed_watchdog(daemon.app.clone(), limit / 4));
+    }
+    signals.wait();
+    tracing::info!("stopping once the attempts in flight have finished");
+    tell_systemd(NotifyState::Stopping);
+    daemon.stop().inspect(|()| tracing::info!("stopped"))
+}
+
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(kind = %error.kind(), "cannot reach systemd");
+    }
+}
+
+/// Runs beside the gate, so that a stuck runtime starves the watchdog too.
+async fn feed_watchdog(app: Arc<App>, interval: Duration) {
+    loop {
+        let app = app.clone();
+        if let Ok(Ok(())) = tokio::task::spawn_blocking(move || app.check_progress(interval)).await {
+            tell_systemd(NotifyState::Watchdog);
+        }
+        tokio::time::sleep(interval).await;
+    }
+}
+
+/// SIGTERM and SIGINT, caught from the moment this is made.
+pub struct StopSignals {
+    runtime: Runtime,
+    signals: [Signal; 2],
+}
+
+impl StopSignals {
+    pub fn catch() -> Result<Self> {
+        let catch = || -> std::io::Result<Self> {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            let signals = runtime.block_on(async {
+                std::io::Result::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?])
+            })?;
+            Ok(Self { runtime, signals })
+        };
+        catch().context("cannot catch signals")
+    }
+
+    pub fn wait(&mut self) {
+        let [terminate, interrupt] = &mut self.signals;
+        self.runtime.block_on(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+    }
+}

@@ -1,0 +1,44 @@
+//! Turning a request's body into an operation's input.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use crate::{Code, Error, Result};
+
+/// serde quotes the value that it refuses, which may be megabytes.
+const MAX_PROBLEM_BYTES: usize = 600;
+
+pub fn parse<I: DeserializeOwned>(body: &[u8]) -> Result<I> {
+    let text = str::from_utf8(body).map_err(|_| Code::Invalid.error("the body is not UTF-8; save it as UTF-8"))?;
+    let text = Some(text.trim_start_matches('\u{feff}')).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
+    if !text.trim_start().starts_with('{') {
+        return Err(Code::Invalid.error("the body must be a JSON object"));
+    }
+    // Tracking the path costs an allocation for each member, so it waits until there is an error to place.
+    serde_json::from_str(text).map_err(|error| explain::<I>(text, &error))
+}
+
+fn explain<I: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Error {
+    if !error.is_data() {
+        return Code::Invalid.error(format_args!("the body is not valid JSON: {error}"));
+    }
+    let tracked = serde_path_to_error::deserialize::<_, I>(&mut serde_json::Deserializer::from_str(text));
+    let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
+    let message = error.to_string();
+    let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+    let cut = |text: &str| text[..text.floor_char_boundary(MAX_PROBLEM_BYTES)].to_owned();
+    path.map_or_else(|| Code::Invalid.error(cut(problem)), |path| Error::invalid(&cut(&path), cut(problem)))
+}
+
+/// For a member that `null` clears and absence leaves alone.
+pub fn clearable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
+/// A name or a description: trimmed, and absent if nothing is left.
+pub fn label(field: &str, text: Option<String>, most: usize) -> Result<Option<String>> {
+    let text = text.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    text.map(|text| crate::model::check_length(field, text, most).map(|()| text.to_owned())).transpose()
+}

@@ -1,0 +1,107 @@
+//! What every page shares, and the words that it shows for values.
+
+use askama::Template;
+
+use super::flash::Flash;
+use crate::http::Reply;
+use crate::model::{DisabledReason, Fault, Time};
+use crate::operations::App;
+use crate::{Code, Error, Result};
+
+pub struct ProjectName {
+    pub id: String,
+    pub name: String,
+}
+
+/// The frame around a page.
+pub struct Shell {
+    /// The path of `/ui`, as the browser sees it.
+    pub base: String,
+    /// Set when signed in.
+    pub csrf: Option<String>,
+    pub is_operator: bool,
+    pub lists_projects: bool,
+    pub project: Option<ProjectName>,
+    pub flash: Flash,
+}
+
+impl Shell {
+    pub fn signed_out(app: &App) -> Self {
+        let base = format!("{}/ui", app.public_path());
+        Self { base, csrf: None, is_operator: false, lists_projects: false, project: None, flash: Flash::default() }
+    }
+
+    /// The path of a page of the current project.
+    pub fn within(&self, page: &str) -> String {
+        format!(
+            "{}/{}",
+            self.base,
+            self.project.as_ref().map_or_else(|| page.to_owned(), |project| of_project(page, &project.id))
+        )
+    }
+}
+
+/// Ids are any text, so they go in the query, where `..` and `/` mean nothing.
+pub fn of_project(page: &str, id: &str) -> String {
+    format!("{page}?project={}", url::form_urlencoded::byte_serialize(id.as_bytes()).collect::<String>())
+}
+
+pub fn html(status: u16, page: &impl Template) -> Result<Reply> {
+    let text = page.render().map_err(|_| Code::Unavailable.error("the page could not be made"))?;
+    Ok(Reply::new(status, "text/html; charset=utf-8", text))
+}
+
+#[derive(Template)]
+#[template(config = "src/web/askama.toml", path = "problem.html")]
+struct Problem {
+    shell: Shell,
+    title: &'static str,
+    text: String,
+}
+
+pub fn problem(shell: Shell, error: &Error) -> Reply {
+    let (title, text) = match error.code {
+        Code::NotFound => ("Not found", "It may have been deleted, or belong to another project.".to_owned()),
+        Code::Unauthenticated => ("This link no longer works", sentence(error.problem())),
+        Code::Unavailable => ("Try again shortly", sentence(error.problem())),
+        _ => ("That did not work", sentence(error.problem())),
+    };
+    html(error.code.http_status(), &Problem { shell, title, text }).unwrap_or_else(Reply::from)
+}
+
+/// An error's message, as the page shows it.
+pub fn sentence(message: &str) -> String {
+    let mut rest = message.chars();
+    let capital: String = rest.next().into_iter().flat_map(char::to_uppercase).collect();
+    format!("{capital}{}.", rest.as_str().trim_end_matches('.').replace('`', ""))
+}
+
+/// The script shows it in the reader's own time zone.
+pub fn utc(time: &Time) -> String {
+    time.timestamp().strftime("%b %-d, %H:%M:%S UTC").to_string()
+}
+
+pub fn answer(status: &Option<u16>, error: &Option<Fault>) -> String {
+    match (status, error) {
+        (Some(status), _) => format!("HTTP {status}"),
+        (_, Some(Fault::Dns)) => "Host not found".into(),
+        (_, Some(Fault::Blocked)) => "Address not allowed".into(),
+        (_, Some(Fault::Connect)) => "Could not connect".into(),
+        (_, Some(Fault::Tls)) => "TLS failed".into(),
+        (_, Some(Fault::Timeout)) => "Timed out".into(),
+        (_, Some(Fault::Protocol)) => "No valid answer".into(),
+        (None, None) => "Not tried yet".into(),
+    }
+}
+
+pub fn why_disabled(reason: &DisabledReason) -> &'static str {
+    match reason {
+        DisabledReason::Manual => "This endpoint is disabled.",
+        DisabledReason::Gone => "This endpoint was disabled because it answered 410 Gone.",
+        DisabledReason::Failing => "This endpoint was disabled because it kept failing.",
+    }
+}
+
+pub fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
