@@ -2,7 +2,7 @@
 //! A client that stalls costs a small task here, and never a thread there.
 
 use std::io::{self, IoSlice};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::budget::Budget;
 use super::framing::{Client, Framed, MAX_BODY_BYTES, Stop};
-use super::server::Server;
+use super::server::{Instance, Server};
 use crate::http::Reply;
 use crate::metrics::Metrics;
 use crate::{Code, Error};
@@ -43,7 +43,8 @@ pub struct Gate {
 
 struct Upstream {
     stream: UnixStream,
-    generation: u64,
+    /// After a restart of tiny_http, nothing would answer on it.
+    instance: Weak<Instance>,
 }
 
 impl Gate {
@@ -130,11 +131,12 @@ impl Gate {
     }
 
     async fn relay(&self, client: &mut Client, framed: &Framed) -> io::Result<Vec<u8>> {
-        let generation = self.server.generation();
-        let idle = std::iter::from_fn(|| self.upstreams.lock().pop()).find(|idle| idle.generation == generation);
+        let instance = self.server.current().ok_or_else(|| io::Error::other("file descriptors ran out; try again"))?;
+        let idle = std::iter::from_fn(|| self.upstreams.lock().pop())
+            .find(|idle| idle.instance.as_ptr() == Arc::as_ptr(&instance));
         let mut stream = match idle {
             Some(upstream) => upstream.stream,
-            None => self.server.connect().await?,
+            None => instance.connect().await?,
         };
         let mut parts = &mut [IoSlice::new(&framed.head), IoSlice::new(&client.buffer[framed.body.clone()])][..];
         while !parts.is_empty() {
@@ -145,7 +147,7 @@ impl Gate {
         let answer = read_answer(&mut stream, framed.is_head).await?;
         let mut upstreams = self.upstreams.lock();
         if upstreams.len() < MAX_IDLE_UPSTREAMS {
-            upstreams.push(Upstream { stream, generation });
+            upstreams.push(Upstream { stream, instance: Arc::downgrade(&instance) });
         }
         Ok(answer)
     }

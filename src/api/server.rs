@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -23,40 +23,59 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 pub struct Server {
-    listener: UnixListener,
-    /// The socket's file, which has no name any more.
-    address: OwnedFd,
+    folder: File,
     handler: Box<dyn Fn(Request) + Send + Sync>,
-    current: Mutex<Option<Arc<tiny_http::Server>>>,
-    /// Counts restarts. A connection from before one must not be used again.
-    generation: AtomicU64,
+    /// `None` between a failure and the restart, and after a stop.
+    current: Mutex<Option<Arc<Instance>>>,
     stopped: AtomicBool,
 }
+
+/// One run of tiny_http.
+pub struct Instance {
+    // Declared first, so that it is told to end before the address wakes it.
+    http: tiny_http::Server,
+    address: Address,
+}
+
+/// A socket's file that has no name any more.
+struct Address(OwnedFd);
 
 fn path_of(descriptor: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd())
 }
 
+impl Instance {
+    pub async fn connect(&self) -> io::Result<UnixStream> {
+        UnixStream::connect(path_of(&self.address.0)).await
+    }
+}
+
 impl Server {
     pub fn start(folder: &Path, handler: impl Fn(Request) + Send + Sync + 'static) -> io::Result<Arc<Self>> {
-        // Going through the folder's descriptor keeps the path within a socket address's 108 bytes.
-        let folder = File::open(folder)?;
-        let path = format!("{}/.hooklite-{:x}.sock", path_of(&folder), rand::random::<u64>());
-        let listener = UnixListener::bind(&path)?;
-        let address = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        fs::remove_file(&path)?;
-        let (current, generation, stopped) = Default::default();
-        let server =
-            Arc::new(Self { listener, address: address?, handler: Box::new(handler), current, generation, stopped });
+        let (current, stopped) = Default::default();
+        let server = Arc::new(Self { folder: File::open(folder)?, handler: Box::new(handler), current, stopped });
         server.launch().map(|()| server)
     }
 
+    pub fn current(&self) -> Option<Arc<Instance>> {
+        self.current.lock().clone()
+    }
+
     fn launch(self: &Arc<Self>) -> io::Result<()> {
-        let http =
-            Arc::new(tiny_http::Server::from_listener(self.listener.try_clone()?, None).map_err(io::Error::other)?);
-        *self.current.lock() = Some(http.clone());
-        let this = self.clone();
-        thread::Builder::new().name("intake".into()).spawn(move || this.take_in(&http)).map(drop)
+        // Going through the folder's descriptor keeps the path within a socket address's 108 bytes.
+        let path = format!("{}/.hooklite-{:x}.sock", path_of(&self.folder), rand::random::<u64>());
+        let listener = UnixListener::bind(&path)?;
+        let address = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        fs::remove_file(&path)?;
+        let instance = Arc::new(Instance {
+            address: Address(address?),
+            http: tiny_http::Server::from_listener(listener, None).map_err(io::Error::other)?,
+        });
+        let (this, mut current) = (self.clone(), self.current.lock());
+        let served = instance.clone();
+        thread::Builder::new().name("intake".into()).spawn(move || this.take_in(&served.http))?;
+        *current = Some(instance);
+        Ok(())
     }
 
     fn take_in(self: &Arc<Self>, http: &tiny_http::Server) {
@@ -67,20 +86,20 @@ impl Server {
         if self.stopped.load(Ordering::Relaxed) {
             return;
         }
-        // Its accept loop ends for good when descriptors run out.
+        // Its accept loop ends for good when descriptors run out. That closes its socket, so the
+        // requests that waited there are refused and give theirs back.
         tracing::warn!("the HTTP server could not accept a connection; restarting it");
-        self.generation.fetch_add(1, Ordering::Relaxed);
-        loop {
-            while let Ok(Some(request)) = http.recv_timeout(RESTART_DELAY) {
+        self.current.lock().take();
+        let drain = |quiet_time| {
+            while let Ok(Some(request)) = http.recv_timeout(quiet_time) {
                 self.handle(request);
             }
-            if self.launch().is_ok() {
-                break;
-            }
+        };
+        drain(RESTART_DELAY);
+        while !self.stopped.load(Ordering::Relaxed) && self.launch().is_err() {
+            drain(RESTART_DELAY);
         }
-        while let Ok(Some(request)) = http.recv_timeout(DRAIN_TIME) {
-            self.handle(request);
-        }
+        drain(DRAIN_TIME);
     }
 
     fn handle(&self, request: tiny_http::Request) {
@@ -88,18 +107,15 @@ impl Server {
         let _ = catch_unwind(AssertUnwindSafe(|| Request::read(request).map(&self.handler)));
     }
 
-    pub fn generation(&self) -> u64 {
-        self.generation.load(Ordering::Relaxed)
-    }
-
-    pub async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(path_of(&self.address)).await
-    }
-
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::Relaxed);
-        self.current.lock().take().inspect(|http| http.unblock());
-        // Wakes the thread that waits in `accept`.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        self.current.lock().take().inspect(|instance| instance.http.unblock());
+    }
+}
+
+impl Drop for Address {
+    /// Wakes tiny_http's accept loop, which cannot find the socket to wake itself.
+    fn drop(&mut self) {
+        let _ = std::os::unix::net::UnixStream::connect(path_of(&self.0));
     }
 }
