@@ -48,8 +48,8 @@ pub struct Tx<'c> {
     /// Counts that are written once for each endpoint, not once for each delivery.
     pub(super) tallies: HashMap<EndpointId, Tally>,
     pub(super) keys_changed: bool,
-    /// Rows that were changed and then rolled back.
-    undone: u64,
+    /// Changed rows that work which failed did not leave behind.
+    harmless: u64,
     pub now: Time,
 }
 
@@ -64,7 +64,16 @@ impl<'c> Deref for Tx<'c> {
 impl<'c> Tx<'c> {
     pub(super) fn new(db: Db<'c>, options: &'c Options, memory: &'c mut Memory) -> Self {
         let now = options.clock.now();
-        Self { db, options, memory, changes: Vec::new(), tallies: HashMap::new(), keys_changed: false, undone: 0, now }
+        Self {
+            db,
+            options,
+            memory,
+            changes: Vec::new(),
+            tallies: HashMap::new(),
+            keys_changed: false,
+            harmless: 0,
+            now,
+        }
     }
 
     pub fn new_serial(&mut self) -> Serial {
@@ -72,15 +81,15 @@ impl<'c> Tx<'c> {
         Serial(self.memory.last_serial)
     }
 
-    /// Grows with every row that is changed and stays changed.
+    /// If this grew during work that failed, part of that work remains.
     pub(super) fn rows_changed(&self) -> u64 {
-        self.connection().total_changes() - self.undone
+        self.connection().total_changes() - self.harmless
     }
 
     /// If `work` fails, nothing of it remains.
     pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.write_tallies()?;
         let (changes, rows) = (self.changes.len(), self.rows_changed());
+        self.write_tallies()?;
         self.run("SAVEPOINT work", [])?;
         let result = work(self);
         // After a full disk, SQLite may have rolled back everything already.
@@ -90,7 +99,7 @@ impl<'c> Tx<'c> {
         if result.is_err() {
             self.run("ROLLBACK TO work", [])?;
             if self.rows_changed() != rows {
-                self.undone += self.rows_changed() - rows;
+                self.harmless += self.rows_changed() - rows;
                 self.memory.forget();
             }
             self.changes.truncate(changes);

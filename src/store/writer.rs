@@ -144,7 +144,7 @@ impl Writer {
         let mut tx = Tx::new(self.live.db(), &self.shared.options, &mut self.memory);
         tx.run("BEGIN IMMEDIATE", [])?;
         tx.now = self.shared.options.clock.now();
-        let at_start = tx.rows_changed();
+        let at_start = tx.connection().total_changes();
         for task in tasks {
             let before = tx.rows_changed();
             match task.run(&mut tx) {
@@ -155,7 +155,7 @@ impl Writer {
             }
         }
         tx.write_tallies()?;
-        let (wrote, Tx { changes, keys_changed, .. }) = (tx.rows_changed() != at_start, tx);
+        let (wrote, Tx { changes, keys_changed, .. }) = (tx.connection().total_changes() != at_start, tx);
         self.live.commit(wrote)?;
         if wrote && std::mem::take(&mut self.memory.last_write_failed) {
             tracing::info!("the database can be written again");
