@@ -1,0 +1,169 @@
+//! The command line.
+
+use std::fs::{self, File};
+use std::process::{Child, Command};
+
+use hooklite::operations::table;
+
+use crate::support::*;
+
+/// Runs a command whose arguments hold no spaces.
+#[track_caller]
+fn run(rig: &Rig, line: &str, code: i32) -> String {
+    rig.run(&line.split(' ').collect::<Vec<_>>(), code)
+}
+
+#[track_caller]
+fn json_of(rig: &Rig, line: &str) -> Value {
+    serde_json::from_str(&run(rig, &format!("{line} --json"), 0)).unwrap()
+}
+
+/// A command that goes on until it is dropped.
+struct Background(Child, std::path::PathBuf);
+
+impl Background {
+    fn start(rig: &Rig, line: &str) -> Self {
+        let (arguments, path): (Vec<_>, _) =
+            (line.split(' ').collect(), rig.path(&format!("{:x}.out", rand::random::<u64>())));
+        Self(rig.command(&arguments).stdout(File::create(&path).unwrap()).spawn().unwrap(), path)
+    }
+
+    #[track_caller]
+    fn prints(&self, wanted: &str) -> String {
+        wait_for(wanted, || fs::read_to_string(&self.1).ok().filter(|text| text.contains(wanted)))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::INT).unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+#[test]
+fn every_operation_has_a_command_with_a_flag_for_each_member() {
+    let rig = Rig::stopped("");
+    for operation in table() {
+        let help =
+            run(&rig, &format!("{} --help", operation.name.replace('.', " ")), 0).replace('-', "").to_lowercase();
+        for member in operation.input()["properties"].as_object().unwrap().keys() {
+            assert!(help.contains(&format!(" {} ", member.to_lowercase())), "{} lacks {member}", operation.name);
+        }
+    }
+    assert!(run(&rig, "completions bash", 0).contains("replay-failed") && run(&rig, "man", 0).contains(".TH hooklite"));
+}
+
+#[test]
+fn flags_become_the_input_and_payloads_keep_their_bytes() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let flags = "--event-types a.*,b --event-type c --filter /n=1.1 --header X-Token:a=b --rate-limit 50 --ordered";
+    let endpoint = json_of(&rig, &format!("endpoints create --project-id 7 --url {} {flags}", hook.url));
+    let shown = ["eventTypes", "filter", "headers", "rateLimit", "ordered"].map(|name| &endpoint[name]);
+    assert_eq!(json!(shown), json!([["a.*", "b", "c"], {"/n": 1.1}, ["x-token"], 50.0, true]));
+
+    fs::write(rig.path("data.json"), "\u{feff}{\"n\": 1.10}\r\n").unwrap();
+    run(&rig, "events publish --project-id 7 --type b --data @data.json", 0);
+    let mut piped = rig.command(&["events", "publish", "--project-id", "7", "--type", "c", "--data", "-"]);
+    assert!(piped.stdin(File::open(rig.path("data.json")).unwrap()).output().unwrap().status.success());
+    assert!([1, 2].iter().all(|number| hook.hit(*number).text().ends_with("\"data\":{\"n\": 1.10}}")));
+    assert_eq!(hook.hit(1).header("x-token"), Some("a=b"));
+
+    let updated =
+        json_of(&rig, &format!("endpoints update {} --ordered false --rate-limit null", endpoint["id"].text()));
+    assert_eq!(json!([updated["ordered"], updated["rateLimit"]]), json!([false, null]));
+    assert_eq!(json_of(&rig, "profiles save --name p --extends standard --retry 1s,2m")["retry"], json!(["1s", "2m"]));
+}
+
+#[test]
+fn exit_codes_are_honest_and_tables_keep_text_as_text() {
+    let (mut rig, hook) = (Rig::new(), Hook::answering(500));
+    let endpoint = rig.endpoint(&hook.url, json!({"description": "red\u{1b}[31m\nline"}));
+    let table = run(&rig, "endpoints list --project-id shop", 0);
+    assert!(
+        table.starts_with("ID") && table.contains("red\\u{1b}[31m\\nline") && table.lines().count() == 2,
+        "{table}"
+    );
+    assert!(run(&rig, &format!("endpoints test --id {}", endpoint["id"].text()), 1).contains("500"));
+    assert!(run(&rig, "endpoints get ep_1", 1).starts_with("error: id: no such endpoint"));
+    assert!(run(&rig, "endpoints get ep_1 --json", 1).contains("\"code\":\"not_found\""));
+    assert!(run(&rig, "endpoints create --project-id shop", 2).contains("--url"));
+
+    let mut elsewhere = Command::new(BINARY);
+    elsewhere.args(["keys", "list"]).env("HOOKLITE_URL", &rig.admin.url).env("HOOKLITE_KEY", &rig.admin.key);
+    assert!(elsewhere.output().unwrap().status.success());
+    rig.stop();
+    assert!(run(&rig, "keys list", 1).contains("not running"));
+}
+
+#[test]
+fn a_json_lines_file_is_published_up_to_its_first_bad_line() {
+    let rig = Rig::new();
+    let mut lines: Vec<_> = (0..2500)
+        .map(|n| json!({"projectId": "shop", "type": "a", "data": n, "idempotencyKey": n}).to_string())
+        .collect();
+    let publish = |lines: &[String], code| {
+        fs::write(rig.path("events.jsonl"), lines.join("\r\n") + "\n\n").unwrap();
+        run(&rig, "events publish-batch --file events.jsonl", code)
+    };
+    for bad in ["{oops", r#"{"projectId": "shop", "type": "hooklite.a", "data": 1}"#, r#"{"projectId": "shop"}"#] {
+        let good = std::mem::replace(&mut lines[1700], bad.to_owned());
+        assert!(publish(&lines, 1).contains("line 1701: "), "{bad}");
+        assert_eq!(rig.items("events.list", json!({"projectId": "shop"})).len(), 1700);
+        lines[1700] = good;
+    }
+    let printed = publish(&lines, 0);
+    assert!(printed.contains("duplicates  1700") && printed.contains("1000 events so far"), "{printed}");
+    assert_eq!(
+        json_of(&rig, "events list --project-id shop --limit 500 --all")["items"].as_array().unwrap().len(),
+        2500
+    );
+}
+
+#[test]
+fn an_export_of_several_pages_is_printed_whole() {
+    let rig = Rig::new();
+    (0..20).for_each(|_| drop(rig.publish(json!({"data": "x".repeat(1_000_000)}))));
+    assert!(rig.call("projects.export", json!({"id": "shop"}))["next"].is_string());
+    let export = json_of(&rig, "projects export shop");
+    assert!(export["events"].as_array().unwrap().len() == 20 && export["next"].is_null());
+}
+
+#[test]
+fn listen_verifies_what_arrives_and_follow_shows_it() {
+    let mut rig = Rig::stopped("[network]");
+    rig.start_as(rig.command(&["serve", "--allow-local"]));
+    let (listener, wrong) = (
+        Background::start(&rig, "listen --port 0 --project-id shop"),
+        Background::start(&rig, "listen --port 0 --secret wrong-secret"),
+    );
+    listener.prints("whsec_");
+    let url = wrong.prints("Listening").split(' ').nth(2).unwrap().to_owned();
+    let endpoint = rig.endpoint(&url, json!({"profile": "localmind"}));
+    rig.publish(json!({}));
+    let follower = Background::start(&rig, "deliveries list --project-id shop --follow");
+    follower.prints("order.paid");
+    rig.publish(json!({"type": "order.later"}));
+    listener.prints("signature verified");
+    wrong.prints("signature INVALID");
+    follower.prints("401       order.later");
+    drop(listener);
+    assert!(
+        rig.items("endpoints.list", json!({"projectId": "shop"})).iter().map(|left| &left["id"]).eq([&endpoint["id"]])
+    );
+}
+
+#[test]
+fn the_demo_shows_its_four_scenes_and_exits() {
+    let printed = run(&Rig::stopped(""), "demo", 0);
+    let outcomes: Vec<_> = printed.lines().filter(|line| line.contains("after attempt")).map(str::trim).collect();
+    assert_eq!(
+        outcomes,
+        [
+            "delivered after attempt 1",
+            "delivered after attempt 2",
+            "failed after attempt 3",
+            "delivered after attempt 4"
+        ]
+    );
+}

@@ -1,0 +1,24 @@
+//! Tests of the whole daemon, over its API, with real files and real TLS on loopback. Most run the
+//! binary; those that steer the clock or the resolver run the same daemon in this process.
+//! A test named `case_N` guards against a fault that users of other webhook senders have hit.
+
+mod access;
+mod api;
+mod backup;
+mod cli;
+mod destination;
+mod docs;
+mod endpoints;
+mod faults;
+mod limits;
+mod network;
+mod notifications;
+mod outbox;
+mod pacing;
+mod page;
+mod receivers;
+mod retention;
+mod retries;
+mod scheduler;
+mod support;
+mod wire;

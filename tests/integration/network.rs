@@ -1,0 +1,179 @@
+//! Where a request may go, and what the log may hold.
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+
+use hooklite::receiver::Identity;
+
+use crate::support::*;
+
+const TWO_ADDRESSES: &str = "[network]\nallow = [\"127.0.0.1/32\", \"127.0.0.2/32\"]";
+
+fn loopback(last: u8) -> IpAddr {
+    [127, 0, 0, last].into()
+}
+
+/// Receivers on one port of 127.0.0.1 and of another loopback address, and the URL of a name for them.
+fn twins(other: u8) -> (Hook, Hook, String) {
+    let first = Hook::answering(204);
+    let second = Hook::answering_at(SocketAddr::new(loopback(other), first.receiver.address.port()), 204);
+    let url = first.url.replace("localhost", "hook.test");
+    (first, second, url)
+}
+
+#[test]
+fn by_default_loopback_is_refused_however_it_is_spelled() {
+    let (rig, hook) = (Rig::with("[network]"), Hook::answering(204));
+    for host in ["localhost", "127.0.0.1", "127.1", "0x7f000001", "2130706433", "[::1]", "[::ffff:127.0.0.1]"] {
+        let input = json!({"projectId": "shop", "url": hook.url.replace("localhost", host)});
+        assert!(rig.refused("endpoints.create", input, Code::Invalid).contains("not public"), "{host}");
+    }
+    assert!(rig.items("projects.list", json!({})).is_empty(), "a refusal creates nothing");
+}
+
+#[test]
+fn a_name_that_moves_to_a_forbidden_address_is_blocked_despite_an_open_connection() {
+    let (rig, (allowed, forbidden, url)) = (Rig::steered(TWO_ADDRESSES), twins(3));
+    let endpoint = rig.tuned_endpoint(&url, json!({"retry": []}), json!({}));
+    for _ in 0..2 {
+        rig.publish(json!({}));
+        rig.latest(&endpoint, "delivered", 1);
+    }
+    assert_eq!(allowed.hit(1).peer, allowed.hit(2).peer, "the connection is kept alive");
+    for answers in [vec![loopback(3)], vec![loopback(1), loopback(3)]] {
+        *rig.addresses.lock() = answers;
+        rig.publish(json!({}));
+        assert_eq!(rig.latest(&endpoint, "failed", 1)["lastError"], "blocked");
+    }
+    assert_eq!(rig.on("endpoints.test", &endpoint)["error"], "blocked");
+    assert_eq!((allowed.count(), forbidden.count()), (2, 0));
+}
+
+#[test]
+fn a_name_that_moves_to_another_allowed_address_is_followed() {
+    let (rig, (old, new, url)) = (Rig::steered(TWO_ADDRESSES), twins(2));
+    let endpoint = rig.endpoint(&url, json!({}));
+    for address in [1, 2] {
+        *rig.addresses.lock() = vec![loopback(address)];
+        rig.publish(json!({}));
+        rig.latest(&endpoint, "delivered", 1);
+    }
+    assert_eq!((old.count(), new.count()), (1, 1));
+}
+
+#[test]
+fn a_saved_url_is_checked_again_after_the_config_changes() {
+    let (mut rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    rig.stop();
+    rig.configure("[network]");
+    rig.start();
+    assert_eq!(rig.on("endpoints.test", &endpoint)["error"], "blocked");
+    assert_eq!(hook.count(), 0);
+}
+
+#[test]
+fn case_8_dead_addresses_are_skipped_within_the_first_attempt() {
+    let (rig, hook) = (Rig::steered(""), Hook::answering(204));
+    // More than the 16 that ureq can hold, and one that accepts but never speaks.
+    let _silent = TcpListener::bind(SocketAddr::new(loopback(40), hook.receiver.address.port())).unwrap();
+    *rig.addresses.lock() = (20..=40).chain([1]).map(loopback).collect();
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    rig.publish(json!({}));
+    assert_eq!(rig.latest(&endpoint, "delivered", 1)["lastStatus"], 204);
+}
+
+#[test]
+fn case_10_proxy_variables_are_ignored() {
+    let (mut rig, hook, proxy) = (Rig::stopped(""), Hook::answering(204), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = rig.command(&["serve"]);
+    for name in ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "HTTP_PROXY"] {
+        command
+            .env(name, format!("http://{}", proxy.local_addr().unwrap()))
+            .env_remove("NO_PROXY")
+            .env_remove("no_proxy");
+    }
+    rig.start_as(command);
+    rig.endpoint(&hook.url, json!({}));
+    rig.publish(json!({}));
+    hook.hit(1);
+    proxy.set_nonblocking(true).unwrap();
+    assert!(proxy.accept().is_err());
+}
+
+#[test]
+fn case_11_a_host_that_does_not_resolve_is_saved_with_a_warning_and_retried() {
+    let (rig, hook) = (Rig::steered(""), Hook::answering(204));
+    rig.addresses.lock().clear();
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    assert!(endpoint["warning"].text().contains("does not resolve"));
+    rig.publish(json!({}));
+    let waiting = rig.latest(&endpoint, "pending", 1);
+    rig.addresses.lock().push(loopback(1));
+    rig.skip_to(millis(&waiting["nextAttemptAt"]));
+    assert_eq!(rig.latest(&endpoint, "delivered", 2)["history"][0]["error"], "dns");
+}
+
+#[test]
+fn a_lookup_that_hangs_ends_at_the_deadline() {
+    let (rig, hook) = (Rig::steered(""), Hook::answering(204));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms"}), json!({}));
+    let _hanging = rig.addresses.lock();
+    assert_eq!(rig.on("endpoints.test", &endpoint)["error"], "dns");
+}
+
+#[test]
+fn the_certificate_must_be_trusted_and_name_the_host() {
+    let (rig, named_otherwise) = (Rig::steered(""), Hook::answering(204));
+    let identity = Identity::generate(&["localhost"]).unwrap();
+    let untrusted = Hook::start("127.0.0.1:0".parse().unwrap(), Some(&identity), |_, out| answer(out, 204, &[], b""));
+    for url in [named_otherwise.url.replace("localhost", "other.test"), untrusted.url.clone()] {
+        assert_eq!(rig.on("endpoints.test", &rig.endpoint(&url, json!({})))["error"], "tls");
+    }
+    assert_eq!(named_otherwise.count() + untrusted.count(), 0);
+}
+
+#[test]
+fn plain_http_needs_its_own_switch() {
+    let hook = Hook::start("127.0.0.1:0".parse().unwrap(), None, |_, out| answer(out, 204, &[], b""));
+    Rig::new().refused("endpoints.create", json!({"projectId": "shop", "url": hook.url}), Code::Invalid);
+    let rig = Rig::with("[network]\nallow = [\"127.0.0.1\", \"::1\"]\nallow_http = true");
+    assert_eq!(rig.on("endpoints.test", &rig.endpoint(&hook.url, json!({})))["status"], 204);
+}
+
+#[test]
+fn case_7_nothing_private_reaches_the_log_a_stored_error_or_a_notification() {
+    let mut rig = Rig::stopped("");
+    let mut command = rig.command(&["serve"]);
+    command.env("RUST_LOG", "trace,ureq=trace,rustls=trace,tiny_http=trace");
+    rig.start_as(command);
+    let talkative = Hook::scripted(|_, out| answer(out, 410, &[], b"RESPONSE123"));
+    let refusing = Hook::answering(204).url.replace("/hook", "/hooks/TOKEN123");
+    let extra = json!({"headers": {"x-token": "HEADER123"}});
+    let (refused, gone) =
+        (rig.endpoint(&refusing, extra.clone()), rig.endpoint(&format!("{}/TOKEN123", talkative.url), extra));
+    let key = rig.as_new(json!({"role": "publisher"}));
+    key.publish(json!({"data": "PAYLOAD123"}));
+    let delivery = rig.latest(&refused, "pending", 1);
+    rig.latest(&gone, "held", 1);
+    let notifications = rig.items("notifications.list", json!({}));
+    assert_eq!((delivery["lastError"].text(), notifications.len()), ("connect", 1));
+
+    let (admin_key, signature) =
+        (rig.admin.key.clone(), talkative.hit(1).header("webhook-signature").unwrap().to_owned());
+    rig.stop();
+    let shown = format!("{}{}{}", rig.log(), delivery["history"], notifications[0]);
+    assert!(shown.contains("DEBUG"), "the level took effect");
+    for private in [
+        "TOKEN123",
+        "HEADER123",
+        "PAYLOAD123",
+        "RESPONSE123",
+        "localhost",
+        &admin_key,
+        &key.admin.key,
+        &signature,
+        gone["secret"].text(),
+    ] {
+        assert!(!shown.contains(private), "{private} in {shown}");
+    }
+}

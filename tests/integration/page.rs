@@ -1,0 +1,179 @@
+//! Signing in to the page and its defences, at the level of HTTP. A browser drives it in the interop tests.
+
+use crate::support::*;
+
+struct Browser<'a> {
+    rig: &'a Rig,
+    cookie: String,
+}
+
+impl<'a> Browser<'a> {
+    fn new(rig: &'a Rig) -> Self {
+        Self { rig, cookie: String::new() }
+    }
+
+    fn by_link(rig: &'a Rig, maker: &Api, extra: Value) -> Self {
+        let mut browser = Self::new(rig);
+        assert_eq!(browser.send("POST", &link(maker, extra), "", "").0, 303);
+        browser
+    }
+
+    fn send(&mut self, method: &str, path: &str, headers: &str, body: &str) -> (u16, String, String) {
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nCookie: a=b; {}\r\n{headers}Content-Length: {}\r\n\r\n{body}",
+            self.cookie,
+            body.len()
+        );
+        let answer = self.rig.connect().send(request).answer();
+        if let Some(cookie) = between(&answer.1, "Set-Cookie: ", ";") {
+            self.cookie = cookie.to_owned();
+        }
+        answer
+    }
+
+    fn get(&mut self, path: &str) -> (u16, String, String) {
+        self.send("GET", path, "", "")
+    }
+
+    /// Posts a form with the token that the pages carry.
+    fn post(&mut self, path: &str, fields: &str) -> (u16, String, String) {
+        let page = self.get(SHOP).2;
+        self.send(
+            "POST",
+            path,
+            "",
+            &format!("csrf={}&{fields}", between(&page, "name=\"csrf\" value=\"", "\"").unwrap()),
+        )
+    }
+
+    fn is_signed_in(&mut self) -> bool {
+        self.get(SHOP).0 == 200
+    }
+}
+
+const SHOP: &str = "/ui/webhooks?project=shop";
+
+fn between<'t>(text: &'t str, start: &str, end: &str) -> Option<&'t str> {
+    text.split_once(start)?.1.split(end).next()
+}
+
+/// The path of a new link.
+fn link(maker: &Api, extra: Value) -> String {
+    let url = maker.call("links.create", merged(json!({"projectId": "shop"}), extra))["url"].take();
+    url.text()[url.text().find("/ui/").unwrap()..].to_owned()
+}
+
+#[test]
+fn a_link_survives_a_scanner_works_once_and_lasts_ten_minutes() {
+    let rig = Rig::steered("");
+    let (path, late, mut browser) = (link(&rig, json!({})), link(&rig, json!({})), Browser::new(&rig));
+    assert!(browser.get(&path).0 == 200 && browser.get(&path).0 == 200 && !browser.is_signed_in());
+    rig.clock.step(9 * 60_000);
+    let (_, head, _) = browser.send("POST", &path, "", "");
+    assert!(head.contains("; HttpOnly; SameSite=Lax") && browser.is_signed_in());
+    rig.clock.step(61_000);
+    assert_eq!([path, late].map(|path| Browser::new(&rig).send("POST", &path, "", "").0), [401, 401]);
+    rig.clock.step(7 * 3_600_000);
+    assert!(browser.is_signed_in());
+    rig.clock.step(3_600_000);
+    assert!(!browser.is_signed_in());
+}
+
+#[test]
+fn sign_ins_end_with_their_key_their_actor_or_a_sign_out() {
+    let rig = Rig::new();
+    let key = rig.call("keys.create", json!({"name": "app", "role": "maintainer"}));
+    let maker = rig.with_key(key["key"].text());
+    let mut browsers = ["1", "2", "3"].map(|actor| Browser::by_link(&rig, &maker, json!({"actor": actor})));
+    let (unused, mut operator) = (link(&maker, json!({})), Browser::new(&rig));
+    operator.send("POST", "/ui/sign-in", "", &format!("key={}", key["key"].text()));
+    assert!(operator.is_signed_in());
+
+    maker.call("links.revoke", json!({"projectId": "shop", "actor": 1}));
+    let cookie = browsers[1].cookie.clone();
+    browsers[1].post("/ui/sign-out", "");
+    browsers[1].cookie = cookie;
+    assert_eq!(browsers.each_mut().map(Browser::is_signed_in), [false, false, true]);
+    rig.on("keys.revoke", &key);
+    assert!(!browsers[2].is_signed_in() && !operator.is_signed_in() && operator.get(&unused).0 == 401);
+
+    let reader = rig.as_new(json!({"role": "reader"})).admin.key;
+    assert_eq!(Browser::new(&rig).send("POST", "/ui/sign-in", "", &format!("key={reader}")).0, 403);
+}
+
+#[test]
+fn a_guest_manages_one_projects_endpoints_and_nothing_else() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let foreign = rig.endpoint(&hook.url, json!({"projectId": "other"}));
+    rig.call("webhooks.save", json!({"projectId": "shop", "url": format!("{}/PRIVATE", hook.url)}));
+    rig.publish(json!({}));
+    let delivery = rig.items("deliveries.list", json!({"projectId": "shop"})).remove(0);
+    let mut guest = Browser::by_link(&rig, &rig, json!({"profile": "localmind"}));
+
+    let page = guest.get(SHOP).2;
+    assert!(!page.contains("PRIVATE") && !page.contains("destination") && !page.contains(delivery["id"].text()));
+    for path in [
+        "webhooks?project=other".into(),
+        format!("endpoints/{}", foreign["id"].text()),
+        format!("deliveries/{}", delivery["id"].text()),
+    ] {
+        assert_eq!(guest.get(&format!("/ui/{path}")).0, 404, "{path}");
+    }
+    assert_eq!(guest.post("/ui/destination/disable?project=shop", "").0, 403);
+    assert_eq!(guest.post(&format!("/ui/endpoints/{}/delete", foreign["id"].text()), "").0, 404);
+    let add = |guest: &mut Browser<'_>, extra| {
+        guest.post("/ui/endpoints/new?project=shop", &format!("url={}{extra}", hook.url)).0
+    };
+    assert_eq!([add(&mut guest, "&profile=standard"), add(&mut guest, "")], [403, 303]);
+    assert_eq!(rig.items("endpoints.list", json!({"projectId": "shop"}))[0]["profile"], "localmind");
+    rig.with_key(guest.cookie.split('=').nth(1).unwrap()).refused(
+        "endpoints.list",
+        json!({"projectId": "shop"}),
+        Code::Unauthenticated,
+    );
+}
+
+#[test]
+fn posts_need_the_token_and_our_own_origin() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    let (mut guest, path) =
+        (Browser::by_link(&rig, &rig, json!({})), format!("/ui/endpoints/{}/disable", endpoint["id"].text()));
+    assert_eq!(
+        [guest.send("POST", &path, "", "").0, guest.send("POST", &path, "", "csrf=0").0, guest.get(&path).0],
+        [403, 403, 404]
+    );
+    for header in
+        ["Sec-Fetch-Site: cross-site\r\n", "Sec-Fetch-Site: same-site\r\n", "Origin: https://other.example\r\n"]
+    {
+        assert_eq!(Browser::new(&rig).send("POST", &link(&rig, json!({})), header, "").0, 403, "{header}");
+    }
+    assert_eq!(rig.on("endpoints.get", &endpoint)["status"], "active");
+    let head = guest.get(SHOP).1;
+    assert!(
+        ["default-src 'none'", "frame-ancestors 'none'", "Cache-Control: no-store"]
+            .iter()
+            .all(|part| head.contains(part))
+    );
+}
+
+#[test]
+fn the_page_works_under_a_path_whether_or_not_the_proxy_strips_it() {
+    let rig = Rig::with("public_url = \"https://example.com/hooks\"");
+    assert!(
+        rig.call("links.create", json!({"projectId": "shop"}))["url"]
+            .text()
+            .starts_with("https://example.com/hooks/ui/link/")
+    );
+    for prefix in ["", "/hooks"] {
+        let mut browser = Browser::new(&rig);
+        assert!(browser.get(&format!("{prefix}/")).1.contains("Location: /hooks/ui/\r\n"));
+        let head = browser
+            .send("POST", &format!("{prefix}{}", link(&rig, json!({}))), "Origin: https://example.com\r\n", "")
+            .1;
+        assert!(head.contains("Path=/hooks/ui;") && head.contains("; Secure"), "{head}");
+        let page = browser.get(&format!("{prefix}{SHOP}")).2;
+        assert!(page.contains("\"/hooks/ui/assets/page.css\"") && !page.contains("\"/ui/"));
+    }
+    assert_eq!(Browser::new(&rig).get("/hooks/healthz").0, 404, "the prefix opens nothing else");
+}

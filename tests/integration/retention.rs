@@ -1,0 +1,93 @@
+//! What is removed, and when.
+
+use crate::support::*;
+
+const DAY: i64 = 86_400_000;
+
+/// A start sweeps at once.
+fn sweep_after(rig: &mut Rig, days: i64) {
+    rig.stop();
+    rig.clock.step(days * DAY);
+    rig.start_steered();
+}
+
+fn count(rig: &Rig, operation: &str, project: &str) -> usize {
+    rig.items(operation, json!({"projectId": project})).len()
+}
+
+#[test]
+fn rows_go_a_retention_after_they_finish_and_waiting_that_long_fails() {
+    let (mut rig, hook) = (Rig::steered("retention = \"10d\""), Hook::answering(204));
+    let (active, disabled) = (rig.endpoint(&hook.url, json!({})), rig.endpoint(&hook.url, json!({})));
+    rig.on("endpoints.disable", &disabled);
+    let keyed = json!({"idempotencyKey": "k"});
+    let first = rig.publish(keyed.clone());
+    rig.publish(json!({"projectId": "unheard"}));
+    rig.drain(&active);
+
+    sweep_after(&mut rig, 9);
+    settle();
+    assert_eq!((count(&rig, "deliveries.list", "shop"), count(&rig, "events.list", "unheard")), (2, 1));
+
+    sweep_after(&mut rig, 2);
+    rig.latest(&disabled, "failed", 0);
+    wait_until("the event without deliveries to go", || count(&rig, "events.list", "unheard") == 0);
+    assert_eq!(
+        (count(&rig, "deliveries.list", "shop"), rig.publish(keyed.clone())["duplicate"].take()),
+        (1, json!(true))
+    );
+
+    sweep_after(&mut rig, 11);
+    wait_until("the event to follow its last delivery", || count(&rig, "events.list", "shop") == 0);
+    assert_eq!(rig.publish(keyed), first, "the key gives the same id, and a new event");
+}
+
+#[test]
+fn case_27_mass_expiry_shrinks_the_file_while_publishes_go_on() {
+    let (mut rig, hook) = (Rig::steered(""), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    let events = vec![json!({"projectId": "shop", "type": "a", "data": "x".repeat(6000)}); 1000];
+    (0..6).for_each(|_| drop(rig.call("events.publishBatch", json!({"events": events}))));
+    rig.drain(&endpoint);
+    sweep_after(&mut rig, 91);
+    let (size, mut published) = (|name| rig.path(name).metadata().unwrap().len(), 0);
+    wait_until("the file to shrink", || {
+        rig.publish(json!({}));
+        published += 1;
+        assert!(size("hooklite.db-wal") < 32 << 20);
+        size("hooklite.db") < 6 << 20
+    });
+    assert_eq!(count(&rig, "events.list", "shop"), published);
+}
+
+#[test]
+fn deleting_a_project_removes_all_of_it_and_frees_its_id() {
+    let (mut rig, hook) = (Rig::new(), Hook::answering(204));
+    let event = json!({"workspaceId": "acme", "idempotencyKey": "k", "data": "PAYLOAD123"});
+    rig.endpoint(&hook.url, json!({}));
+    let shared = rig.endpoint(&hook.url, json!({"projectId": null, "workspaceId": "acme"}));
+    rig.on("endpoints.disable", &shared);
+    rig.publish(event.clone());
+    rig.publish_many("shop", 1200);
+    let key = rig.as_new(json!({"role": "reader", "projectId": "shop"}));
+    assert_eq!(key.items("events.list", json!({"projectId": "shop"})).len(), 1201);
+
+    rig.refused("workspaces.delete", json!({"id": "acme"}), Code::Conflict);
+    rig.call("projects.delete", json!({"id": "shop"}));
+    key.refused("events.list", json!({"projectId": "shop"}), Code::Unauthenticated);
+    assert_eq!(
+        (rig.on("endpoints.get", &shared)["queued"].take(), rig.deliveries(&shared, "held").len()),
+        (json!(0), 0)
+    );
+    rig.call("workspaces.delete", json!({"id": "acme"}));
+    assert_eq!(rig.publish(event)["duplicate"], false);
+
+    let file = rusqlite::Connection::open(rig.path("hooklite.db")).unwrap();
+    let rows =
+        |table| file.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, u32>(0)).unwrap();
+    wait_until("the rows to go", || {
+        ["projects", "events", "deliveries", "attempts", "endpoints", "keys"].map(rows) == [1, 1, 0, 0, 0, 0]
+    });
+    drop(file);
+    rig.stop();
+}
