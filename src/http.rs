@@ -11,11 +11,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// Reads the body, which the caller must know to be bounded.
-    pub fn read(mut inner: tiny_http::Request) -> std::io::Result<Self> {
-        let mut body = vec![0; inner.body_length().unwrap_or(0)];
-        inner.as_reader().read_exact(&mut body)?;
-        Ok(Self { inner, body })
+    pub fn new(inner: tiny_http::Request, body: Vec<u8>) -> Self {
+        Self { inner, body }
     }
 
     /// HEAD counts as GET; tiny_http leaves out the answer's body.

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `model` | Ids, times, events, endpoints, roles. No I/O. |
 //! | `profile` | Signatures, envelopes, and what an outcome leads to. Pure functions. |
-//! | `config`, `clock`, `metrics`, `logging`, `tls`, `http`, `bell` | Plumbing. |
+//! | `config`, `clock`, `metrics`, `logging`, `tls`, `http`, `bell`, `kernel` | Plumbing. |
 //! | `egress` | The only code that reaches a receiver. |
 //! | `store` | The only SQL on our file. |
 //! | `dispatch` | What to send next, and the workers. |
@@ -30,6 +30,7 @@ mod dispatch;
 pub mod egress;
 mod error;
 mod http;
+mod kernel;
 mod logging;
 mod metrics;
 pub mod model;

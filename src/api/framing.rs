@@ -1,7 +1,6 @@
 //! Finding where a request ends, within the limits.
 
 use std::io::Write;
-use std::ops::Range;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,6 +14,8 @@ pub const MAX_HEAD_BYTES: usize = 64 << 10;
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 256;
 const READ_BYTES: usize = 4 << 10;
+/// The most room that is made for bytes which are only promised.
+const EAGER_BYTES: usize = 128 << 10;
 /// How long a request may take to arrive, from its first byte.
 const HEAD_TIME: Duration = Duration::from_secs(10);
 const REQUEST_TIME: Duration = Duration::from_secs(30);
@@ -46,16 +47,20 @@ fn check_body_size(bytes: usize) -> Result<usize, Stop> {
     }
 }
 
-/// A whole request. Its head is written anew with a plain length, so that tiny_http cannot frame
-/// it differently, and without what would make tiny_http wait, upgrade or chunk.
+/// A whole request. Its head is written anew, without its blank line and without what would make
+/// tiny_http read a body, wait, upgrade or chunk.
 pub struct Framed {
     pub head: Vec<u8>,
-    /// Within [`Client::buffer`].
-    pub body: Range<usize>,
-    /// Where the next request begins.
-    end: usize,
+    pub body: Vec<u8>,
     pub is_head: bool,
     pub is_last: bool,
+}
+
+struct Head {
+    /// Still without its body.
+    framed: Framed,
+    length: Length,
+    expects_continue: bool,
 }
 
 enum Length {
@@ -78,7 +83,7 @@ impl Client {
     pub async fn read_request(&mut self) -> Result<Framed, Stop> {
         let began = Instant::now();
         let mut scanned = 0;
-        let (mut framed, length, expects_continue) = loop {
+        let (Head { framed, length, expects_continue }, head_bytes) = loop {
             // Parsing starts over each time, so it waits for what may be the blank line.
             let fresh = &self.buffer[scanned..];
             let may_be_whole = scanned == 0 || fresh.windows(2).any(|pair| pair == b"\n\n" || pair == b"\n\r");
@@ -91,30 +96,26 @@ impl Client {
             scanned = self.buffer.len().saturating_sub(2);
             self.fill(began + HEAD_TIME, READ_BYTES).await?;
         };
-        let (start, deadline) = (framed.end, began + REQUEST_TIME);
-        if expects_continue && self.buffer.len() == start {
+        self.buffer.drain(..head_bytes);
+        let deadline = began + REQUEST_TIME;
+        if expects_continue && self.buffer.is_empty() {
             let sent = timeout_at(deadline, self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")).await;
             sent.ok().and_then(Result::ok).ok_or(Stop::Closed)?;
         }
         let length = match length {
-            Length::Known(length) => self.fill_to(start + length, deadline).await.map(|()| length)?,
-            Length::Chunked => self.join_chunks(start, deadline).await?,
+            Length::Known(length) => self.fill_to(length, deadline).await.map(|()| length)?,
+            Length::Chunked => self.join_chunks(deadline).await?,
         };
-        let _ = write!(framed.head, "Content-Length: {length}\r\n\r\n");
-        Ok(Framed { body: start..start + length, end: start + length, ..framed })
-    }
-
-    /// Frees a request that was passed on. Its share stays taken, since the handler has a copy.
-    pub fn discard(&mut self, framed: &Framed) {
-        self.buffer.drain(..framed.end);
-        self.buffer.shrink_to(READ_BYTES);
+        // The share stays taken until the answer, since the handler has the body until then.
+        let pipelined = self.buffer.split_off(length);
+        Ok(Framed { body: std::mem::replace(&mut self.buffer, pipelined), ..framed })
     }
 
     async fn fill(&mut self, deadline: Instant, wanted: usize) -> Result<(), Stop> {
-        // Room grows with what has arrived, so that a promised length costs nothing.
         if self.buffer.capacity() - self.buffer.len() < wanted.min(READ_BYTES / 2) {
+            let held = self.buffer.len();
             self.buffer
-                .reserve_exact(wanted.min(3 * self.buffer.len()).max(self.buffer.len().min(64 << 10)).max(READ_BYTES));
+                .reserve_exact(wanted.min((3 * held).max(EAGER_BYTES)).max(held.min(EAGER_BYTES)).max(READ_BYTES));
         }
         match timeout_at(deadline, self.stream.read_buf(&mut self.buffer)).await {
             Ok(Ok(1..)) => Ok(self.share.resize(self.buffer.len())?),
@@ -133,9 +134,9 @@ impl Client {
         Ok(())
     }
 
-    /// Moves the chunks' contents together at `start`, and returns their length.
-    async fn join_chunks(&mut self, start: usize, deadline: Instant) -> Result<usize, Stop> {
-        let (mut joined, mut next) = (start, start);
+    /// Moves the chunks' contents together at the start of the buffer, and returns their length.
+    async fn join_chunks(&mut self, deadline: Instant) -> Result<usize, Stop> {
+        let (mut joined, mut next) = (0, 0);
         let mut in_trailers = false;
         loop {
             let rest = &self.buffer[next..];
@@ -152,7 +153,7 @@ impl Client {
             next += line.len();
             if in_trailers && line == b"\r\n" {
                 self.buffer.drain(joined..next);
-                return Ok(joined - start);
+                return Ok(joined);
             }
             let size = match httparse::parse_chunk_size(line) {
                 _ if in_trailers => 0,
@@ -161,7 +162,7 @@ impl Client {
             };
             in_trailers = size == 0;
             if size > 0 {
-                check_body_size(joined - start + size)?;
+                check_body_size(joined + size)?;
                 if self.buffer.len() < next + size + 2 {
                     self.buffer.drain(joined..next);
                     next = joined;
@@ -177,8 +178,8 @@ impl Client {
     }
 }
 
-/// The request without its body, how that is framed, and whether the client waits to be asked for it.
-fn parse_head(bytes: &[u8]) -> Result<Option<(Framed, Length, bool)>, Stop> {
+/// The head and its size, once it is whole.
+fn parse_head(bytes: &[u8]) -> Result<Option<(Head, usize)>, Stop> {
     let mut headers = [std::mem::MaybeUninit::uninit(); MAX_HEADERS];
     let mut request = httparse::Request::new(&mut []);
     let end = match request.parse_with_uninit_headers(bytes, &mut headers) {
@@ -223,6 +224,6 @@ fn parse_head(bytes: &[u8]) -> Result<Option<(Framed, Length, bool)>, Stop> {
             head.extend(header.name.bytes().chain(*b": ").chain(value).chain(*b"\r\n"));
         }
     }
-    let framed = Framed { head, body: end..end, end, is_head: method == "HEAD", is_last };
-    Ok(Some((framed, length.unwrap_or(Length::Known(0)), expects_continue)))
+    let framed = Framed { head, body: Vec::new(), is_head: method == "HEAD", is_last };
+    Ok(Some((Head { framed, length: length.unwrap_or(Length::Known(0)), expects_continue }, end)))
 }

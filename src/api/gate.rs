@@ -1,7 +1,7 @@
 //! Owns the port: caps connections, and relays each whole request to tiny_http and its answer back.
 //! A client that stalls costs a small task here, and never a thread there.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -112,14 +112,15 @@ impl Gate {
 
     async fn exchange(&self, client: &mut Client) -> Result<(), Stop> {
         let framed = client.read_request().await?;
+        let is_last = framed.is_last;
         let is_open = self.is_open.read().await;
         if !*is_open {
             return Err(Code::Unavailable.error("the daemon is stopping; try again").into());
         }
-        let relayed = self.relay(client, &framed).await;
+        let relayed = self.relay(framed).await;
         let mut answer = relayed
             .map_err(|error| Code::Unavailable.error(format_args!("the request could not be served: {error}")))?;
-        if framed.is_last {
+        if is_last {
             let after_status = answer.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
             answer.splice(after_status..after_status, *b"Connection: close\r\n");
         }
@@ -127,10 +128,10 @@ impl Gate {
         let _ = client.share.resize(answer.len());
         let sent = timeout(ANSWER_TIME, client.stream.write_all(&answer)).await;
         let _ = client.share.resize(client.buffer.len());
-        sent.ok().and_then(Result::ok).filter(|()| !framed.is_last).ok_or(Stop::Closed)
+        sent.ok().and_then(Result::ok).filter(|()| !is_last).ok_or(Stop::Closed)
     }
 
-    async fn relay(&self, client: &mut Client, framed: &Framed) -> io::Result<Vec<u8>> {
+    async fn relay(&self, Framed { mut head, body, is_head, .. }: Framed) -> io::Result<Vec<u8>> {
         let instance = self.server.current().ok_or_else(|| io::Error::other("file descriptors ran out; try again"))?;
         let idle = std::iter::from_fn(|| self.upstreams.lock().pop())
             .find(|idle| idle.instance.as_ptr() == Arc::as_ptr(&instance));
@@ -138,13 +139,9 @@ impl Gate {
             Some(upstream) => upstream.stream,
             None => instance.connect().await?,
         };
-        let mut parts = &mut [IoSlice::new(&framed.head), IoSlice::new(&client.buffer[framed.body.clone()])][..];
-        while !parts.is_empty() {
-            let written = stream.write_vectored(parts).await?;
-            IoSlice::advance_slices(&mut parts, written);
-        }
-        client.discard(framed);
-        let answer = read_answer(&mut stream, framed.is_head).await?;
+        let _deposit = self.server.deposit(&mut head, body);
+        stream.write_all(&head).await?;
+        let answer = read_answer(&mut stream, is_head).await?;
         let mut upstreams = self.upstreams.lock();
         if upstreams.len() < MAX_IDLE_UPSTREAMS {
             upstreams.push(Upstream { stream, instance: Arc::downgrade(&instance) });

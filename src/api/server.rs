@@ -1,13 +1,14 @@
 //! tiny_http, on a socket that only this process can reach.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -28,6 +29,20 @@ pub struct Server {
     /// `None` between a failure and the restart, and after a stop.
     current: Mutex<Option<Arc<Instance>>>,
     stopped: AtomicBool,
+    bodies: Mutex<HashMap<u64, Vec<u8>>>,
+    last_ticket: AtomicU64,
+}
+
+/// Frees the body when dropped, if no handler took it.
+pub struct Deposit<'a> {
+    server: &'a Server,
+    ticket: u64,
+}
+
+impl Drop for Deposit<'_> {
+    fn drop(&mut self) {
+        self.server.bodies.lock().remove(&self.ticket);
+    }
 }
 
 /// One run of tiny_http.
@@ -52,8 +67,15 @@ impl Instance {
 
 impl Server {
     pub fn start(folder: &Path, handler: impl Fn(Request) + Send + Sync + 'static) -> io::Result<Arc<Self>> {
-        let (current, stopped) = Default::default();
-        let server = Arc::new(Self { folder: File::open(folder)?, handler: Box::new(handler), current, stopped });
+        let (current, stopped, bodies, last_ticket) = Default::default();
+        let server = Arc::new(Self {
+            folder: File::open(folder)?,
+            handler: Box::new(handler),
+            current,
+            stopped,
+            bodies,
+            last_ticket,
+        });
         server.launch().map(|()| server)
     }
 
@@ -103,8 +125,20 @@ impl Server {
     }
 
     fn handle(&self, request: tiny_http::Request) {
+        let ticket = request.headers().last().and_then(|header| header.value.as_str().parse().ok());
         // tiny_http answers 500 for a request that is dropped.
-        let _ = catch_unwind(AssertUnwindSafe(|| Request::read(request).map(&self.handler)));
+        if let Some(body) = ticket.and_then(|ticket| self.bodies.lock().remove(&ticket)) {
+            let _ = catch_unwind(AssertUnwindSafe(|| (self.handler)(Request::new(request, body))));
+        }
+    }
+
+    /// Keeps a body for the handler, and ends its request's head with the ticket for it. Sending it
+    /// through tiny_http would cost two copies and two thread switches.
+    pub fn deposit(&self, head: &mut Vec<u8>, body: Vec<u8>) -> Deposit<'_> {
+        let ticket = self.last_ticket.fetch_add(1, Ordering::Relaxed);
+        self.bodies.lock().insert(ticket, body);
+        let _ = write!(head, "Body: {ticket}\r\n\r\n");
+        Deposit { server: self, ticket }
     }
 
     pub fn stop(&self) {

@@ -12,7 +12,7 @@ use crate::daemon::{Admin, Mailer};
 use crate::error::Context;
 use crate::outbox::Outbox;
 use crate::store::file::{self, Disk, folder_of, sibling};
-use crate::{Code, Result, tls};
+use crate::{Code, Result, kernel, tls};
 
 #[derive(Default)]
 struct Report {
@@ -77,7 +77,7 @@ fn check_files(report: &mut Report, config: &Config) {
         });
     report.add("disk", disk, "Free some space, or shorten `retention`.");
     let leases =
-        file::leases_work_in(folder_of(database)).context("cannot write in the database's folder").and_then(|work| {
+        kernel::leases_work_in(folder_of(database)).context("cannot write in the database's folder").and_then(|work| {
             work.then_some("a plain `cp` is safe")
                 .ok_or_else(|| Code::Unavailable.error("this file system has no leases, so a plain `cp` is not safe"))
         });

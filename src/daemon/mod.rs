@@ -1,6 +1,7 @@
 //! Wiring: starts the parts in order, and stops them in reverse.
 
 mod admin_file;
+mod gear;
 mod housekeeping;
 mod mail;
 mod service;
@@ -10,6 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub use admin_file::Admin;
+use gear::Gear;
 pub use mail::Mailer;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use service::{StopSignals, serve};
@@ -41,13 +43,15 @@ const THREAD_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Options {
     /// Answer, but send nothing, expire nothing and leave the outbox alone.
     pub paused: bool,
+    /// Whether the process holds nothing else, so that its threads' scheduling is the daemon's to change.
+    pub owns_process: bool,
     pub clock: Clock,
     pub lookup: Lookup,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { paused: false, clock: Clock::default(), lookup: system_lookup() }
+        Self { paused: false, owns_process: false, clock: Clock::default(), lookup: system_lookup() }
     }
 }
 
@@ -64,7 +68,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Returns once requests are accepted and the admin file is written.
-    pub fn start(config: &Config, Options { paused, clock, lookup }: Options) -> Result<Self> {
+    pub fn start(config: &Config, Options { paused, owns_process, clock, lookup }: Options) -> Result<Self> {
         let (outboxes, mailer) = (Outbox::all(config)?, Mailer::from_config(config)?);
         let (max_connections, max_in_flight) = share_descriptors(config.max_in_flight);
         let (runtime, end_runtime) = start_runtime(max_connections + max_in_flight)?;
@@ -107,7 +111,7 @@ impl Daemon {
             let notified = mailer
                 .map(|mailer| background.spawn("mail", &app, move |app, bell| mailer.run(app, bell)))
                 .transpose()?;
-            forward_changes(&app.store, dispatcher, removed, notified);
+            forward_changes(&app.store, dispatcher, removed, notified, owns_process.then(Gear::default));
             runtime.spawn(dispatcher.clone().run_timers());
             for entry in outboxes {
                 background.spawn("outbox", &app, move |app, bell| outbox::relay(app, &entry, bell))?;
@@ -137,9 +141,16 @@ impl Daemon {
     }
 }
 
-fn forward_changes(store: &Store, dispatcher: &Arc<Dispatcher>, removed: Bell, notified: Option<Bell>) {
+fn forward_changes(
+    store: &Store,
+    dispatcher: &Arc<Dispatcher>,
+    removed: Bell,
+    notified: Option<Bell>,
+    gear: Option<Gear>,
+) {
     let dispatcher = Arc::downgrade(dispatcher);
     store.observe(move |changes| {
+        gear.iter().for_each(|gear| gear.count(changes.len()));
         for change in changes.iter() {
             match change {
                 Change::Removed => removed.ring(),

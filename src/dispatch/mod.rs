@@ -4,6 +4,7 @@ mod lane;
 mod scheduler;
 mod sender;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,8 +14,9 @@ use scheduler::{Scheduler, Start};
 pub use sender::Sender;
 use tokio::sync::Notify;
 
+use crate::egress::Approach;
 use crate::error::Vital;
-use crate::model::{DeliveryId, EndpointId, Time};
+use crate::model::{DeliveryId, EndpointId, Fault, Time};
 use crate::store::{Change, Haste, Outcome, Store, Tx};
 use crate::{Code, Result};
 
@@ -45,9 +47,12 @@ struct State {
     stopping: bool,
 }
 
+/// A start whose lookup is under way, so that it runs while the worker wakes.
+type Begun = (Start, Result<Approach, Fault>);
+
 #[derive(Default)]
 struct Mailbox {
-    start: Mutex<Option<Start>>,
+    start: Mutex<Option<Begun>>,
     filled: Condvar,
 }
 
@@ -179,9 +184,12 @@ impl Dispatcher {
             self.timers_changed.notify_one();
         }
         drop(state);
+        let mut approaches = HashMap::new();
         for (start, worker) in starts {
+            let approach =
+                approaches.entry(start.route.endpoint.id).or_insert_with(|| self.sender.approach(&start.route)).clone();
             let mailbox = worker.clone().unwrap_or_default();
-            *mailbox.start.lock() = Some(start);
+            *mailbox.start.lock() = Some((start, approach));
             match worker {
                 Some(_) => drop(mailbox.filled.notify_one()),
                 None => self.hire(mailbox),
@@ -196,7 +204,7 @@ impl Dispatcher {
             .stack_size(WORKER_STACK_BYTES)
             .spawn(move || this.work(&theirs));
         if let Err(error) = hired
-            && let Some(start) = mailbox.start.lock().take()
+            && let Some((start, _)) = mailbox.start.lock().take()
         {
             tracing::warn!(kind = %error.kind(), "cannot start a worker");
             self.finish(&mut self.state.lock(), &start, None, self.sender.clock.now());
@@ -207,8 +215,12 @@ impl Dispatcher {
     fn work(self: &Arc<Self>, mailbox: &Arc<Mailbox>) {
         let _vital = Vital;
         let mut next = None;
-        while let Some(start) = next.take().or_else(|| self.await_work(mailbox)) {
-            let outcome = self.send(&start);
+        let begin = |start: Start| {
+            let approach = self.sender.approach(&start.route);
+            (start, approach)
+        };
+        while let Some((start, approach)) = next.take().map(begin).or_else(|| self.await_work(mailbox)) {
+            let outcome = self.send(&start, approach);
             let (mut state, now) = (self.state.lock(), self.sender.clock.now());
             self.finish(&mut state, &start, outcome, now);
             next = if state.stopping { None } else { state.scheduler.next_start(now) };
@@ -220,7 +232,7 @@ impl Dispatcher {
     }
 
     /// `None` when the worker should retire.
-    fn await_work(&self, mailbox: &Arc<Mailbox>) -> Option<Start> {
+    fn await_work(&self, mailbox: &Arc<Mailbox>) -> Option<Begun> {
         loop {
             let mut start = mailbox.start.lock();
             mailbox.filled.wait_while_for(&mut start, |start| start.is_none(), WORKER_IDLE_TIME);
@@ -238,10 +250,10 @@ impl Dispatcher {
     }
 
     /// `None` if the event could not be read, which is no fault of the receiver's.
-    fn send(&self, Start { route, job, .. }: &Start) -> Option<Outcome> {
+    fn send(&self, Start { route, job, .. }: &Start, approach: Result<Approach, Fault>) -> Option<Outcome> {
         let read = || self.store.read(|db| db.event(job.event_serial)).ok().flatten().map(Arc::new);
         let (id, body) = job.event.clone().or_else(read).map(|event| (event.id, job.format.body(&event)))?;
-        let (attempt, retry_after) = self.sender.attempt(route, id, &body);
+        let (attempt, retry_after) = self.sender.attempt(route, approach, id, &body);
         Some(Outcome { route: route.clone(), delivery: job.delivery, attempt, retry_after })
     }
 

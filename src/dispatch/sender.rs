@@ -6,7 +6,7 @@ use std::time::Instant;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::clock::Clock;
-use crate::egress::{Answer, Egress, Request};
+use crate::egress::{Answer, Approach, Egress, Request};
 use crate::metrics::Metrics;
 use crate::model::{Attempt, EventId, Fault, name_of};
 use crate::profile::Order;
@@ -21,11 +21,22 @@ pub struct Sender {
 }
 
 impl Sender {
+    /// Begins an attempt. Does not block.
+    pub fn approach(&self, route: &Route) -> Result<Approach, Fault> {
+        self.egress.approach(&route.endpoint.settings.url, route.profile.plain_url)
+    }
+
     /// Returns the attempt, numbered 1, and the answer's Retry-After.
-    pub fn attempt(&self, route: &Route, event: EventId, body: &[u8]) -> (Attempt, Option<String>) {
+    pub fn attempt(
+        &self,
+        route: &Route,
+        approach: Result<Approach, Fault>,
+        event: EventId,
+        body: &[u8],
+    ) -> (Attempt, Option<String>) {
         let (at, began) = (self.clock.now(), Instant::now());
         // A receiver's odd answer must not take a worker with it.
-        let send = std::panic::AssertUnwindSafe(|| self.send(route, &event.to_string(), body, began));
+        let send = std::panic::AssertUnwindSafe(|| self.send(route, &approach?, &event.to_string(), body, began));
         let (answer, error) = match std::panic::catch_unwind(send).unwrap_or(Err(Fault::Protocol)) {
             Ok(answer) => (Some(answer), None),
             Err(fault) => (None, Some(fault)),
@@ -48,11 +59,11 @@ impl Sender {
     fn send(
         &self,
         Route { endpoint, profile }: &Route,
+        to: &Approach,
         id: &str,
         body: &[u8],
         began: Instant,
     ) -> Result<Answer, Fault> {
-        let target = self.egress.target(&endpoint.settings.url, profile.plain_url)?;
         let now = self.clock.now();
         let post = |order| {
             let signed = profile.sign(&endpoint.secrets, order, id, now, body);
@@ -66,7 +77,7 @@ impl Sender {
                 let name = HeaderName::try_from(name).map_err(|_| Fault::Protocol)?;
                 headers.insert(name, HeaderValue::try_from(value).map_err(|_| Fault::Protocol)?);
             }
-            self.egress.post(&Request { target: &target, headers, body, deadline: began + profile.timeout.duration() })
+            self.egress.post(&Request { to, headers, body, deadline: began + profile.timeout.duration() })
         };
         match post(Order::OldLast)? {
             answer if profile.resends_reordered(&endpoint.secrets, answer.status, now) => post(Order::NewLast),

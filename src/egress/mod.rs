@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 pub use link::Answer;
 use link::{Link, Miss};
 use pool::Pool;
-use resolver::Resolver;
 pub use resolver::{Lookup, system_lookup};
+use resolver::{Pending, Resolver};
 use rustls::ClientConfig;
 pub use target::Target;
 use ureq::http::HeaderMap;
@@ -42,8 +42,15 @@ pub struct Vetted {
     pub warning: Option<String>,
 }
 
+/// The first step of an attempt. Attempts that start at the same moment may share one.
+#[derive(Clone)]
+pub struct Approach {
+    target: Arc<Target>,
+    lookup: Arc<Pending>,
+}
+
 pub struct Request<'a> {
-    pub target: &'a Target,
+    pub to: &'a Approach,
     pub headers: HeaderMap,
     pub body: &'a [u8],
     pub deadline: Instant,
@@ -52,6 +59,8 @@ pub struct Request<'a> {
 impl Egress {
     /// Keeps at most `max_idle` connections alive between attempts.
     pub fn new(network: &Network, lookup: Lookup, runtime: tokio::runtime::Handle, max_idle: usize) -> Result<Self> {
+        // Seeding the TLS library's generator takes 20 ms, which the first attempt should not wait for.
+        runtime.spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0]));
         Ok(Self {
             network: network.clone(),
             resolver: Resolver::new(lookup, runtime),
@@ -64,16 +73,17 @@ impl Egress {
     pub fn vet(&self, url: &str, plain: bool) -> Result<Vetted> {
         let refuse = |problem| Code::Invalid.error(problem).at("url");
         let target = Target::parse(url, plain, &self.network).map_err(refuse)?;
-        let warning = match self.resolver.resolve(target.host(), Instant::now() + SAVE_LOOKUP_TIME) {
+        let warning = match self.resolver.start(target.host()).wait(Instant::now() + SAVE_LOOKUP_TIME) {
             Some(addresses) => self.check(&target, &addresses).map(|()| None).map_err(refuse)?,
             None => Some("The host does not resolve yet. Deliveries will be retried until it does.".to_owned()),
         };
         Ok(Vetted { target, warning })
     }
 
-    /// Checks a saved URL again, since the config may have changed.
-    pub fn target(&self, url: &str, plain: bool) -> Result<Target, Fault> {
-        Target::parse(url, plain, &self.network).map_err(|_| Fault::Blocked)
+    /// Checks a saved URL again, since the config may have changed, and starts its lookup. Does not block.
+    pub fn approach(&self, url: &str, plain: bool) -> Result<Approach, Fault> {
+        let target = Target::parse(url, plain, &self.network).map_err(|_| Fault::Blocked)?;
+        Ok(Approach { lookup: self.resolver.start(target.host()), target: Arc::new(target) })
     }
 
     fn check(&self, target: &Target, addresses: &[IpAddr]) -> Result<(), &'static str> {
@@ -81,8 +91,8 @@ impl Egress {
     }
 
     pub fn post(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let target = request.target;
-        let addresses = self.resolver.resolve(target.host(), request.deadline).ok_or(Fault::Dns)?;
+        let target = &request.to.target;
+        let addresses = request.to.lookup.wait(request.deadline).ok_or(Fault::Dns)?;
         self.check(target, &addresses).map_err(|_| Fault::Blocked)?;
         if let Some(link) = self.pool.take(target.origin(), &addresses) {
             match self.exchange(link, request) {
@@ -97,7 +107,7 @@ impl Egress {
     fn exchange(&self, link: Link, request: &Request<'_>) -> Result<Answer, Miss> {
         let answer = link.post(request)?;
         if link.is_reusable() {
-            self.pool.put(request.target.origin(), link);
+            self.pool.put(request.to.target.origin(), link);
         }
         Ok(answer)
     }
@@ -110,8 +120,8 @@ impl Egress {
                 1 => request.deadline,
                 _ => now + (request.deadline.saturating_duration_since(now) / 2).min(PATIENCE_PER_ADDRESS),
             };
-            let address = SocketAddr::new(address.to_canonical(), request.target.port());
-            match Link::open(address, request.target, &self.tls, deadline) {
+            let address = SocketAddr::new(address.to_canonical(), request.to.target.port());
+            match Link::open(address, &request.to.target, &self.tls, deadline) {
                 Ok(link) => return Ok(link),
                 // An address that answered with a bad certificate tells more than one that refused.
                 Err(_) if fault == Fault::Tls => {}

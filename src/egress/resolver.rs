@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, PoisonError};
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use url::Host;
 
@@ -24,10 +24,22 @@ pub struct Resolver {
     under_way: Arc<Mutex<HashMap<String, Arc<Pending>>>>,
 }
 
+/// A lookup that may still be under way.
+// The standard library's condition variable wakes all waiters in one system call.
 #[derive(Default)]
-struct Pending {
-    answers: Mutex<Option<Arc<[IpAddr]>>>,
+pub struct Pending {
+    answers: std::sync::Mutex<Option<Arc<[IpAddr]>>>,
     answered: Condvar,
+}
+
+impl Pending {
+    /// `None` if there is no address by the deadline.
+    pub fn wait(&self, deadline: Instant) -> Option<Arc<[IpAddr]>> {
+        let time = deadline.saturating_duration_since(Instant::now());
+        let (answers, _) =
+            self.answered.wait_timeout_while(self.answers.lock().ok()?, time, |answers| answers.is_none()).ok()?;
+        answers.clone().filter(|answers| !answers.is_empty())
+    }
 }
 
 impl Resolver {
@@ -35,16 +47,14 @@ impl Resolver {
         Self { lookup, runtime, under_way: Arc::default() }
     }
 
-    /// `None` if there is no address by the deadline.
-    pub fn resolve(&self, host: Host<&str>, deadline: Instant) -> Option<Arc<[IpAddr]>> {
-        let pending = match host {
-            Host::Ipv4(address) => return Some(Arc::new([address.into()])),
-            Host::Ipv6(address) => return Some(Arc::new([address.into()])),
-            Host::Domain(name) => self.join_or_start(name),
+    /// Does not block.
+    pub fn start(&self, host: Host<&str>) -> Arc<Pending> {
+        let literal = match host {
+            Host::Ipv4(address) => IpAddr::from(address),
+            Host::Ipv6(address) => IpAddr::from(address),
+            Host::Domain(name) => return self.join_or_start(name),
         };
-        let mut answers = pending.answers.lock();
-        pending.answered.wait_while_until(&mut answers, |answers| answers.is_none(), deadline);
-        answers.clone().filter(|answers| !answers.is_empty())
+        Arc::new(Pending { answers: Some([literal].into()).into(), answered: Condvar::new() })
     }
 
     /// `getaddrinfo` has no timeout, so it gets a thread that can be left behind. Sharing it means
@@ -62,7 +72,7 @@ impl Resolver {
         self.runtime.spawn_blocking(move || {
             let found = catch_unwind(AssertUnwindSafe(|| lookup(&name))).ok().and_then(Result::ok);
             under_way.lock().remove(&name);
-            *shared.answers.lock() = Some(found.unwrap_or_default().into());
+            *shared.answers.lock().unwrap_or_else(PoisonError::into_inner) = Some(found.unwrap_or_default().into());
             shared.answered.notify_all();
         });
         pending

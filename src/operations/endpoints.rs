@@ -285,7 +285,7 @@ pub fn test(app: &App, caller: &Caller, ById { id }: ById<EndpointId>) -> Result
     let event = Event::own(EventId::fresh(Serial::at(app.now())), "test", &route.endpoint.owner, &data, app.now());
     let body = route.profile.format(&event, &app.public_url).body(&event);
     let has_room = app.tests_in_flight.fetch_add(1, Ordering::Relaxed) < MAX_TESTS_IN_FLIGHT;
-    let attempt = has_room.then(|| app.sender.attempt(&route, event.id, &body).0);
+    let attempt = has_room.then(|| app.sender.attempt(&route, app.sender.approach(&route), event.id, &body).0);
     app.tests_in_flight.fetch_sub(1, Ordering::Relaxed);
     attempt.ok_or_else(|| {
         Code::Unavailable.error(format_args!("the limit is {MAX_TESTS_IN_FLIGHT} tests at once; try again"))

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use rustix::fs::FallocateFlags;
 
-use super::lease::SharedFile;
 use super::{Disk, Lock, PRIVATE_MODE, connect, lineage, schema, sibling};
 use crate::error::Context;
+use crate::kernel::SharedFile;
 use crate::metrics::Metrics;
 use crate::store::Db;
 use crate::{Code, Result};

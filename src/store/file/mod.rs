@@ -1,7 +1,6 @@
 //! The file itself: locking, opening, migrating, checkpoints that are safe to copy, and backups.
 
 mod backup;
-mod lease;
 mod lineage;
 mod live;
 mod lock;
@@ -12,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use backup::{backup, check, restore};
-pub use lease::leases_work_in;
 pub(super) use lineage::renew as renew_lineage;
 pub(super) use live::Live;
 pub use lock::Lock;

@@ -42,7 +42,8 @@ pub fn bring_up_to_date(connection: &mut Connection, path: &Path, migrations: &[
             backup::snapshot(connection, &sibling(path, &format!(".format-{found}")), path)?;
             tracing::info!(from = found, to = latest, "migrating the database; a snapshot is beside it");
         }
-        None => connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?,
+        // Larger pages help large payloads, and smaller ones small commits.
+        None => connection.execute_batch("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?,
     }
     let change = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     match format {

@@ -126,7 +126,8 @@ impl Rig {
             Some(addresses.lock().clone()).filter(|found| !found.is_empty()).ok_or(io::ErrorKind::NotFound.into())
         });
         let config = Config::load(Some(&self.path("config.toml"))).unwrap();
-        let daemon = Daemon::start(&config, Options { paused: false, clock: self.clock.clone(), lookup }).unwrap();
+        let daemon =
+            Daemon::start(&config, Options { clock: self.clock.clone(), lookup, ..Options::default() }).unwrap();
         let api = Api::new(daemon.admin.clone());
         self.running = Some((Running::InProcess(Box::new(daemon)), api));
     }

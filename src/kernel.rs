@@ -1,4 +1,5 @@
-//! Linux write leases, and the one shared descriptor that they need.
+//! All of the `unsafe`: Linux write leases with the shared descriptor that they need, and the
+//! scheduling policy.
 //!
 //! The kernel grants a write lease only while nobody else has the file open, and makes a new
 //! `open` wait while it is held. It counts our own opens too, so every SQLite connection to the
@@ -59,6 +60,24 @@ impl Drop for Lease<'_> {
 
 pub fn leases_work_in(folder: &Path) -> io::Result<bool> {
     Ok(SharedFile::new(tempfile::tempfile_in(folder)?)?.lease().is_ok())
+}
+
+/// Moves this process's threads between the usual policy and `SCHED_BATCH`, under which a thread
+/// that wakes does not push aside one that runs. Threads with another policy keep it.
+pub fn set_batch_scheduling(on: bool) -> io::Result<()> {
+    let (from, to) = if on { (libc::SCHED_OTHER, libc::SCHED_BATCH) } else { (libc::SCHED_BATCH, libc::SCHED_OTHER) };
+    for thread in
+        std::fs::read_dir("/proc/self/task")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    {
+        // SAFETY: all zeroes is the one valid `sched_param` for both policies. A thread that has
+        // ended meanwhile only makes the calls fail.
+        unsafe {
+            if libc::sched_getscheduler(thread) == from {
+                libc::sched_setscheduler(thread, to, &std::mem::zeroed());
+            }
+        }
+    }
+    Ok(())
 }
 
 fn set_lease(file: &File, kind: c_int) -> io::Result<()> {
