@@ -1,6 +1,7 @@
 //! What to send next, and the blocking workers that send it.
 
 mod lane;
+mod recent;
 mod scheduler;
 mod sender;
 
@@ -67,7 +68,8 @@ enum Setback {
 impl Dispatcher {
     /// Takes up what the file holds. The caller passes on the store's changes and runs [`Dispatcher::run_timers`].
     pub fn new(store: Arc<Store>, sender: Arc<Sender>, max_in_flight: usize) -> Result<Arc<Self>> {
-        let (mut scheduler, now) = (Scheduler::new(max_in_flight), sender.clock.now());
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let (mut scheduler, now) = (Scheduler::new(max_in_flight, cores), sender.clock.now());
         for endpoint in store.read(|db| db.endpoints_with_work())? {
             scheduler.apply(Change::Due(endpoint), now);
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::lane::{Lane, Readiness, Record};
+use super::recent::Recent;
 use crate::model::{Attempt, EndpointId, Time};
 use crate::store::{Change, Job, Load, Route};
 
@@ -33,6 +34,7 @@ pub struct Start {
     pub route: Arc<Route>,
     pub job: Job,
     rank: Rank,
+    at: Time,
 }
 
 #[derive(Default)]
@@ -55,12 +57,13 @@ pub struct Scheduler {
     loads_under_way: usize,
     in_flight: usize,
     doubtful_in_flight: usize,
+    recent: Recent,
     bytes: usize,
 }
 
 impl Scheduler {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, ..Self::default() }
+    pub fn new(capacity: usize, cores: usize) -> Self {
+        Self { capacity, recent: Recent::new(cores), ..Self::default() }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -108,6 +111,7 @@ impl Scheduler {
 
     /// The job of the lane that has waited longest, among those that may have a worker.
     pub fn next_start(&mut self, now: Time) -> Option<Start> {
+        self.recent.age(now);
         let heads = RANKS.into_iter().filter_map(|rank| Some((self.lines[rank as usize].first_key_value()?, rank)));
         let ((&ticket, &endpoint), rank) =
             heads.filter(|(_, rank)| self.has_room_for(*rank)).min_by_key(|(head, _)| head.0)?;
@@ -116,13 +120,15 @@ impl Scheduler {
         let (route, job) = self.update(endpoint, now, Lane::start)?;
         self.in_flight += 1;
         self.doubtful_in_flight += usize::from(rank == Rank::Doubtful);
-        Some(Start { route, job, rank })
+        self.recent.add(now);
+        Some(Start { route, job, rank, at: now })
     }
 
     fn has_room_for(&self, rank: Rank) -> bool {
         let kept_back = match rank {
             Rank::Idle => 0,
             Rank::Newcomer => self.capacity / 64,
+            _ if self.recent.is_full() => return false,
             Rank::Doubtful if self.doubtful_in_flight >= self.capacity.div_ceil(2) => return false,
             Rank::Busy | Rank::Doubtful => (self.capacity / 32).max(usize::from(self.capacity > 1)),
         };
@@ -132,15 +138,17 @@ impl Scheduler {
     /// Frees the worker. The delivery stays claimed until it is [`Change::Settled`].
     pub fn finish(&mut self, start: &Start, attempt: Option<&Attempt>, now: Time) {
         self.in_flight -= 1;
+        self.recent.remove(start.at);
         self.doubtful_in_flight -= usize::from(start.rank == Rank::Doubtful);
         self.update(start.route.endpoint.id, now, |lane| lane.finish(start.job.delivery, attempt));
     }
 
     pub fn next_timer(&self) -> Option<Time> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.first().map(|(time, _)| *time).into_iter().chain(self.recent.room_at()).min()
     }
 
     pub fn fire_timers(&mut self, now: Time) {
+        self.recent.age(now);
         while let Some(&(_, endpoint)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.update(endpoint, now, |_| ());
         }
