@@ -51,14 +51,14 @@ pub struct Network {
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an [[outbox]] section")]
 pub struct Outbox {
     pub url: SecretString,
     pub table: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an [email] section")]
 pub struct Email {
     pub smtp_url: SecretString,
     pub from: Mailbox,
@@ -100,17 +100,20 @@ impl Config {
         let found =
             || usual.into_iter().flatten().find(|path| path.try_exists().unwrap_or(path == Path::new(SYSTEM_CONFIG)));
         let Some(path) = given.map(Path::to_owned).or_else(found) else { return Self::default().checked() };
-        let text = std::fs::read_to_string(&path).context(format_args!("cannot read {}", path.display()))?;
+        let text = std::fs::read_to_string(&path).context(format_args!("cannot read the config {}", path.display()))?;
         let path = std::path::absolute(&path).context("cannot find the config's folder")?;
         Self::parse(&text, &path).map_err(|error| Code::Invalid.error(format_args!("{}: {error}", path.display())))
     }
 
     /// Relative paths are relative to the folder of `source`.
     pub fn parse(text: &str, source: &Path) -> Result<Self> {
-        // The library's own rendering quotes the line, which may hold a password.
+        // The library's own rendering quotes the line or the value, which may hold a password.
         let locate = |error: &toml::de::Error| {
             let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            format!("{} (line {line})", error.message().trim_end())
+            let message = error.message().trim_end();
+            let wrong_type = message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "));
+            let message = wrong_type.map_or(message.to_owned(), |(_, wanted)| format!("expected {wanted}, not text"));
+            format!("{message} (line {line})")
         };
         let document = toml::Deserializer::parse(text).map_err(|error| Code::Invalid.error(locate(&error)))?;
         let mut config: Self = serde_path_to_error::deserialize(document)
@@ -206,6 +209,7 @@ mod tests {
         assert!(message("[network]\nalow = []").contains("unknown field `alow`"));
         assert!(message("retention = \"soon\"").starts_with("retention: "));
         let broken = message("[email]\nsmtp_url = \"smtps://user:hunter2@mail.example.com");
+        assert!(!message("outbox = \"postgres://user:hunter2@db\"").contains("hunter2"));
         assert!(broken.contains("line 2") && !broken.contains("hunter2"), "{broken}");
     }
 }

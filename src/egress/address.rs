@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use super::Target;
 use crate::config::Network;
 
-const NOT_PUBLIC: &str = "the host is, or resolves to, an address that is not public; use a public host, \
-                          or ask the operator to list the address in `network.allow`";
+const NOT_PUBLIC: &str = "the host is, or resolves to, an address that is not public; use a public host \
+                          (operators: `network.allow` or `serve --allow-local` exempts one)";
 const OWN_ADDRESS: &str = "the host is this machine, which may be reached on port 443 only";
 
 /// IANA's special-purpose ranges, multicast, and Azure's metadata host, which has a public address.

@@ -120,7 +120,8 @@ impl Endpoint {
     pub fn wants(&self, event: &Event, payload: &mut Lookups<'_>) -> bool {
         let is_notification = event.kind.starts_with(NOTIFICATION_PREFIX);
         let type_wanted = match self.settings.event_types.as_slice() {
-            [] => is_notification == (self.owner.scope == Scope::Instance),
+            _ if self.owner.scope == Scope::Instance => is_notification,
+            [] => !is_notification,
             patterns => patterns.iter().any(|pattern| pattern.matches(&event.kind)),
         };
         self.state != EndpointState::Retired && type_wanted && self.settings.filter.matches(payload)

@@ -6,6 +6,7 @@ use super::flash::Flash;
 use crate::http::Reply;
 use crate::model::{DisabledReason, Fault, Time};
 use crate::operations::App;
+use crate::store::NotificationKind;
 use crate::{Code, Error, Result};
 
 pub struct ProjectName {
@@ -69,9 +70,9 @@ pub fn problem(shell: Shell, error: &Error) -> Reply {
     html(error.code.http_status(), &Problem { shell, title, text }).unwrap_or_else(Reply::from)
 }
 
-/// An error's message, as the page shows it.
+/// An error's message as the page shows it, without what it adds for whoever runs the machine.
 pub fn sentence(message: &str) -> String {
-    let mut rest = message.chars();
+    let mut rest = message.split(" (operators:").next().unwrap_or_default().chars();
     let capital: String = rest.next().into_iter().flat_map(char::to_uppercase).collect();
     format!("{capital}{}.", rest.as_str().trim_end_matches('.').replace('`', ""))
 }
@@ -99,6 +100,16 @@ pub fn why_disabled(reason: &DisabledReason) -> &'static str {
         DisabledReason::Manual => "This endpoint is disabled.",
         DisabledReason::Gone => "This endpoint was disabled because it answered 410 Gone.",
         DisabledReason::Failing => "This endpoint was disabled because it kept failing.",
+    }
+}
+
+pub fn headline(kind: &NotificationKind) -> &'static str {
+    match kind {
+        NotificationKind::EndpointDisabled => "An endpoint was disabled",
+        NotificationKind::EndpointFailing => "An endpoint keeps failing",
+        NotificationKind::OutboxBadRow => "An outbox has bad rows",
+        NotificationKind::OutboxUnreachable => "An outbox is out of reach",
+        NotificationKind::DiskLow => "The disk is nearly full",
     }
 }
 

@@ -64,6 +64,7 @@ def test_a_customer_adds_mends_replays_rotates_and_disables(daemon, receiver, pa
     link = daemon.call("links.create", projectId="shop", profile="once")["url"]
     page.goto(link)
     look(page, "link")
+    expect(page.get_by_role("button", name="Continue")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.get_by_text("No endpoints yet")).to_be_visible()
     look(page, "empty")
