@@ -111,7 +111,8 @@ impl Config {
         let locate = |error: &toml::de::Error| {
             let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
             let message = error.message().trim_end();
-            let wrong_type = message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "));
+            let wrong_type =
+                message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "));
             let message = wrong_type.map_or(message.to_owned(), |(_, wanted)| format!("expected {wanted}, not text"));
             format!("{message} (line {line})")
         };

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::flags::{Body, Flag, kebab, read_text};
 use super::{Client, follow, json_lines, print, render};
@@ -93,7 +93,7 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
         render::answer(&answer)
     })?;
     let failed_test = operation.name == "endpoints.test"
-        && !json::point(&answer, "/status").is_some_and(|status| status.starts_with('2'));
+        && !matches!(json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64), Some(200..=299));
     Ok(if failed_test { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -51,7 +51,7 @@ pub fn cell(json: &str) -> String {
         "null" | "[]" | "{}" => String::new(),
         _ => match serde_json::from_str::<Vec<String>>(json) {
             Ok(texts) => printable(&texts.join(", ")),
-            Err(_) => printable(&serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned())),
+            Err(_) => printable(&json::text(json).unwrap_or_else(|| json.to_owned())),
         },
     }
 }

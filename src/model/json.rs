@@ -1,12 +1,13 @@
 //! Looks into published JSON without rewriting a byte of it.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub struct Member<'a> {
-    /// The name, decoded. Empty if it holds a lone surrogate, which no name that we look for does.
     pub name: String,
     pub value: &'a str,
     /// The member as written, from after the comma or brace before it to the end of its value.
@@ -30,7 +31,7 @@ pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
             while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
                 let start = self.0[..offset(name)].trim_end().len();
                 found.push(Member {
-                    name: serde_json::from_str(name.get()).unwrap_or_default(),
+                    name: text(name.get()).unwrap_or_default(),
                     value: value.get(),
                     text: &self.0[start..offset(value) + value.get().len()],
                 });
@@ -47,16 +48,65 @@ pub fn find<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
     members.iter().rfind(|member| member.name == name).map(|member| member.value)
 }
 
-/// The value at an RFC 6901 pointer.
-pub fn point<'a>(json: &'a str, pointer: &str) -> Option<&'a str> {
-    pointer.split('/').skip(1).try_fold(json, |value, step| {
-        if value.starts_with('[') {
-            let items: Vec<&RawValue> = serde_json::from_str(value).ok()?;
-            items.get(step.parse::<usize>().ok()?).map(|item| item.get())
-        } else {
-            find(&members(value)?, &step.replace("~1", "/").replace("~0", "~"))
+/// Follows RFC 6901 pointers into one payload. Each part of it is read once, however many ask.
+pub struct Lookups<'a> {
+    root: &'a str,
+    /// By where they begin.
+    parts: HashMap<*const u8, Part<'a>>,
+}
+
+enum Part<'a> {
+    Object(HashMap<String, &'a str>),
+    Array(Vec<&'a RawValue>),
+    Scalar(Option<Value>),
+}
+
+impl<'a> Lookups<'a> {
+    pub fn new(root: &'a str) -> Self {
+        Self { root, parts: HashMap::new() }
+    }
+
+    /// `None` too for an object or an array.
+    pub fn scalar(&mut self, pointer: &str) -> Option<&Value> {
+        let found = pointer.split('/').skip(1).try_fold(self.root, |value, step| match self.read(value) {
+            Part::Object(members) => members.get(&step.replace("~1", "/").replace("~0", "~")).copied(),
+            Part::Array(items) => items.get(step.parse::<usize>().ok()?).map(|item| item.get()),
+            Part::Scalar(_) => None,
+        })?;
+        match self.read(found) {
+            Part::Scalar(value) => value.as_ref(),
+            _ => None,
         }
-    })
+    }
+
+    fn read(&mut self, json: &'a str) -> &Part<'a> {
+        self.parts.entry(json.as_ptr()).or_insert_with(|| match json.as_bytes().first() {
+            Some(b'{') => {
+                Part::Object(members(json).into_iter().flatten().map(|member| (member.name, member.value)).collect())
+            }
+            Some(b'[') => Part::Array(serde_json::from_str(json).unwrap_or_default()),
+            _ => Part::Scalar(serde_json::from_str(json).ok()),
+        })
+    }
+}
+
+/// The text of a JSON string, with any lone surrogate replaced. `None` for another value.
+pub fn text(json: &str) -> Option<String> {
+    struct Lossy;
+
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+
+    serde_json::Deserializer::from_str(json).deserialize_bytes(Lossy).ok()
 }
 
 /// Whether valid JSON nests arrays and objects more than `limit` deep.
@@ -97,10 +147,13 @@ mod tests {
     #[test]
     fn pointers_follow_rfc_6901() {
         let json = r#"{"a/b":{"m~n":[10,{"":true}]},"bad":"\ud83d"}"#;
-        assert_eq!(point(json, "/a~1b/m~0n/0"), Some("10"));
-        assert_eq!(point(json, "/a~1b/m~0n/1/"), Some("true"));
-        assert_eq!(point(json, ""), Some(json));
-        assert_eq!(point(json, "/a~1b/m~0n/2"), None);
+        let mut payload = Lookups::new(json);
+        assert_eq!(payload.scalar("/a~1b/m~0n/0"), Some(&10.into()));
+        assert_eq!(payload.scalar("/a~1b/m~0n/1/"), Some(&true.into()));
+        for pointer in ["", "/a~1b/m~0n/2", "/bad", "/a~1b/m~0n/0/0"] {
+            assert_eq!(payload.scalar(pointer), None, "{pointer}");
+        }
+        assert!(text(r#""a\ud83d""#).unwrap().starts_with("a\u{fffd}"));
     }
 
     #[test]

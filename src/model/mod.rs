@@ -14,7 +14,8 @@ pub use attempt::{Attempt, DeliveryStatus, Fault};
 pub use endpoint::{DisabledReason, Endpoint, EndpointState, Headers, Secrets, Settings};
 pub use event::{Event, EventType, MAX_DATA_BYTES, NOTIFICATION_PREFIX, NewEvent, Origin, Payload, optional_text};
 pub use ids::{DeliveryId, EndpointId, EventId, KeyId, Serial, TenantId};
-pub use subscription::{Filter, Lookups, TypePattern};
+pub use json::Lookups;
+pub use subscription::{Filter, TypePattern};
 pub use time::{ExactTime, Period, Time};
 
 /// Gives a type that has `Display` and `FromStr` its JSON form: a string, with this schema.

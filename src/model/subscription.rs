@@ -1,6 +1,6 @@
 //! Which events an endpoint wants: type patterns and payload filters.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{EventType, NOTIFICATION_PREFIX, json, text_form};
+use super::json::Lookups;
+use super::{EventType, NOTIFICATION_PREFIX, text_form};
 use crate::{Error, Result};
 
 const MAX_POINTERS: usize = 20;
@@ -55,23 +56,6 @@ text_form!(TypePattern, {"type": "string", "pattern": "^[^\\s,]{1,128}$", "examp
 #[schemars(inline)]
 pub struct Filter(BTreeMap<String, Value>);
 
-/// The values of one payload that filters have asked for, so that each is looked up once.
-pub struct Lookups<'a> {
-    data: &'a str,
-    found: HashMap<String, Option<Value>>,
-}
-
-impl<'a> Lookups<'a> {
-    pub fn new(data: &'a str) -> Self {
-        Self { data, found: HashMap::new() }
-    }
-
-    fn get(&mut self, pointer: &str) -> Option<&Value> {
-        let read = || serde_json::from_str(json::point(self.data, pointer)?).ok();
-        self.found.entry(pointer.to_owned()).or_insert_with(read).as_ref()
-    }
-}
-
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -86,7 +70,12 @@ impl Filter {
             if !pointer.is_empty() && !pointer.starts_with('/') {
                 return refuse(format!("{pointer:?} is not a JSON Pointer; write it like \"/customer/country\""));
             }
-            if wanted.as_array().is_some_and(Vec::is_empty) {
+            if choices(wanted).iter().any(|choice| choice.is_object() || choice.is_array()) {
+                return refuse(format!(
+                    "{pointer:?} can equal only text, a number, true, false or null; point further in"
+                ));
+            }
+            if choices(wanted).is_empty() {
                 return refuse(format!("the list for {pointer:?} is empty, so nothing could match; give a value"));
             }
         }
@@ -95,10 +84,13 @@ impl Filter {
 
     pub fn matches(&self, payload: &mut Lookups<'_>) -> bool {
         self.0.iter().all(|(pointer, wanted)| {
-            let choices = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
-            payload.get(pointer).is_some_and(|found| choices.iter().any(|choice| equal(choice, found)))
+            payload.scalar(pointer).is_some_and(|found| choices(wanted).iter().any(|choice| equal(choice, found)))
         })
     }
+}
+
+fn choices(wanted: &Value) -> &[Value] {
+    wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice)
 }
 
 /// JSON has one kind of number, so 1.0 equals 1. Two integers are compared exactly.

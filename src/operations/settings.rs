@@ -25,7 +25,7 @@ macro_rules! with_settings {
             /// Names and patterns such as `order.*`. None means all.
             #[serde(default, deserialize_with = "clearable")]
             event_types: Option<Option<Vec<TypePattern>>>,
-            /// JSON Pointers into `data`, each with a value or a list of values to equal.
+            /// JSON Pointers into `data`, each with a value or a list of values to equal. Objects cannot be values.
             #[serde(default, deserialize_with = "clearable")]
             filter: Option<Option<Filter>>,
             /// Custom headers. Their values are never shown again.

@@ -115,7 +115,7 @@ fn with_short_context(element: &str) -> Option<String> {
             return None;
         }
         // A context that is no string cannot be cut and stay JSON, so its JSON text becomes the string.
-        let text = serde_json::from_str::<String>(member.value).unwrap_or_else(|_| member.value.to_owned());
+        let text = json::text(member.value).unwrap_or_else(|| member.value.to_owned());
         (text.len() > MAX_CONTEXT_BYTES).then(|| text[..text.floor_char_boundary(MAX_CONTEXT_BYTES)].to_owned())
     };
     let members = json::members(element)?;

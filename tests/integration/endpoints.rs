@@ -147,3 +147,14 @@ fn a_profile_in_use_cannot_be_deleted_or_change_its_signature() {
     ]);
     assert_eq!(json!(rows), wanted);
 }
+
+#[test]
+fn a_filter_takes_only_plain_values() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    // serde_json expands this key past its own depth limit, into settings that could not be read back.
+    let too_deep = json!({"$serde_json::private::RawValue": "[".repeat(127) + &"]".repeat(127)});
+    for filter in [json!({"/a": too_deep}), json!({"/a": [[1]]}), json!({"/a": []}), json!({"a": 1})] {
+        let input = json!({"projectId": "shop", "url": hook.url, "filter": filter});
+        assert!(rig.refused("endpoints.create", input, Code::Invalid).starts_with("filter: "));
+    }
+}
