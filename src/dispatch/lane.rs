@@ -10,6 +10,7 @@ use crate::store::{Job, Load, Loaded, Route};
 const FIRST_WINDOW: u32 = 4;
 /// Jobs kept ready for each attempt that the window allows.
 const READY_PER_SLOT: usize = 8;
+const SLOW_MILLIS: u32 = 2000;
 const MOST_READY: usize = 256;
 
 /// What the receiver last did, which decides how many workers it may tie up.
@@ -18,6 +19,8 @@ pub enum Record {
     #[default]
     Untried,
     Answering,
+    /// It answers, but only after seconds.
+    Slow,
     Hanging,
 }
 
@@ -161,11 +164,12 @@ impl Lane {
             self.failed.insert(delivery);
         }
         // A name server that hangs ties up a worker just as a receiver does.
-        let is_slow_lookup = attempt.error == Some(Fault::Dns) && attempt.duration_ms >= 1000;
+        let is_slow_lookup = attempt.error == Some(Fault::Dns) && attempt.duration_ms >= SLOW_MILLIS;
         if attempt.error == Some(Fault::Timeout) || is_slow_lookup {
             (self.record, self.answers) = (Record::Hanging, 0);
         } else {
-            (self.record, self.answers) = (Record::Answering, self.answers.saturating_add(attempt.succeeded().into()));
+            self.record = if attempt.duration_ms >= SLOW_MILLIS { Record::Slow } else { Record::Answering };
+            self.answers = self.answers.saturating_add(attempt.succeeded().into());
         }
     }
 

@@ -14,20 +14,20 @@ const PAYLOAD_BUDGET: usize = 8 << 20;
 const LOADS_AT_ONCE: usize = 64;
 
 /// A lane's claim on a worker. Each rank leaves some workers to those above it, so that receivers
-/// which hang, however many, cannot delay one that answers.
+/// which are known to hang, however many, cannot delay one that answers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rank {
     /// It answers, and has nothing in flight.
     Idle,
-    /// Its first attempt.
-    Newcomer,
+    /// It is untried or slow, and has nothing in flight.
+    Unproven,
     /// It answers, and wants more in flight.
     Busy,
-    /// It hangs, or wants more before it has answered once. These share half of the workers.
+    /// It hangs, or is untried or slow and wants more. These share half of the workers.
     Doubtful,
 }
 
-const RANKS: [Rank; 4] = [Rank::Idle, Rank::Newcomer, Rank::Busy, Rank::Doubtful];
+const RANKS: [Rank; 4] = [Rank::Idle, Rank::Unproven, Rank::Busy, Rank::Doubtful];
 
 /// A job that has been given a worker.
 pub struct Start {
@@ -117,8 +117,8 @@ impl Scheduler {
             heads.filter(|(_, rank)| self.has_room_for(*rank)).min_by_key(|(head, _)| head.0)?;
         self.lines[rank as usize].remove(&ticket);
         self.entries.get_mut(&endpoint)?.place = None;
-        let (route, job) = self.update(endpoint, now, Lane::start)?;
         self.in_flight += 1;
+        let (route, job) = self.update(endpoint, now, Lane::start).expect("a lane in line has a job");
         self.doubtful_in_flight += usize::from(rank == Rank::Doubtful);
         self.recent.add(now);
         Some(Start { route, job, rank, at: now })
@@ -127,7 +127,7 @@ impl Scheduler {
     fn has_room_for(&self, rank: Rank) -> bool {
         let kept_back = match rank {
             Rank::Idle => 0,
-            Rank::Newcomer => self.capacity / 64,
+            Rank::Unproven => self.capacity / 64,
             _ if self.recent.is_full() => return false,
             Rank::Doubtful if self.doubtful_in_flight >= self.capacity.div_ceil(2) => return false,
             Rank::Busy | Rank::Doubtful => (self.capacity / 32).max(usize::from(self.capacity > 1)),
@@ -173,8 +173,10 @@ impl Scheduler {
             self.to_load.push_back(endpoint);
         }
         let (rank, start_at) = match (lane.readiness(now), lane.record, lane.in_flight) {
+            // No lane takes more workers than it leaves free, since its receiver may hang at any moment.
+            (Readiness::Now, _, taken @ 1..) if taken as usize + self.in_flight >= self.capacity => (None, None),
             (Readiness::Now, Record::Answering, 0) => (Some(Rank::Idle), None),
-            (Readiness::Now, Record::Untried, 0) => (Some(Rank::Newcomer), None),
+            (Readiness::Now, Record::Untried | Record::Slow, 0) => (Some(Rank::Unproven), None),
             (Readiness::Now, Record::Answering, _) => (Some(Rank::Busy), None),
             (Readiness::Now, ..) => (Some(Rank::Doubtful), None),
             (Readiness::At(time), ..) => (None, Some(time)),

@@ -104,3 +104,21 @@ fn an_ordered_lane_waits_for_the_one_before_and_replays_at_its_end() {
     rig.drain(&endpoint);
     assert_eq!((numbers(&hook), hook.most_at_once()), (vec![0, 0, 1, 2, 3, 0, 4], 1));
 }
+
+#[test]
+fn busy_receivers_that_begin_to_hang_leave_workers_free() {
+    let (rig, healthy, (hanging, _latch)) = (Rig::with("max_in_flight = 64"), Hook::answering(204), Hook::held(204));
+    let greedy = json!({"projectId": "busy", "maxInFlight": 4096});
+    let busy = [(); 5].map(|()| rig.tuned_endpoint(&healthy.url, json!({"timeout": "60s"}), greedy.clone()));
+    rig.publish_many("busy", 100);
+    for endpoint in &busy {
+        rig.drain(endpoint);
+        rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hanging.url}));
+    }
+    rig.publish_many("busy", 100);
+    hanging.hit(50);
+    let endpoint = rig.endpoint(&healthy.url, json!({}));
+    rig.publish(json!({}));
+    rig.drain(&endpoint);
+    assert!(hanging.count() <= 60, "{}", hanging.count());
+}
