@@ -32,8 +32,8 @@ type Connect = Box<dyn Fn(&TableName) -> Result<Box<dyn Table>> + Send>;
 trait Table {
     /// The result of [`row::select`].
     fn fetch(&mut self) -> Result<Vec<Row>>;
-    /// Deletes the rows that have no error, and writes the others' errors.
-    fn settle(&mut self, rows: &[(row::Key, Option<String>)]) -> Result<()>;
+    /// Deletes the rows that have no error, and writes the others' errors. Returns how many changed.
+    fn settle(&mut self, rows: &[(row::Key, Option<String>)]) -> Result<u64>;
 }
 
 impl Backend {
@@ -98,7 +98,7 @@ impl Outbox {
     /// Connects, and tries everything that the relay needs. Changes nothing.
     pub fn check(&self) -> Result<()> {
         let mut table = (self.connect)(&self.table)?;
-        table.fetch().and_then(|_| table.settle(&[]))
+        table.fetch().and_then(|_| table.settle(&[])).map(drop)
     }
 }
 

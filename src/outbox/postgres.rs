@@ -78,14 +78,15 @@ fn locate(url: &str, config: &Config) -> Result<Connect> {
     let connector = MakeRustlsConnect::new((*tls::client_config(&roots)).clone());
     Ok(Box::new(move |table| {
         let client = settings.connect(connector.clone()).map_err(explain)?;
-        let these_rows = "WHERE t.id = k.id AND (k.uid = '' OR substr(t.uid::text, 1, 300) = k.uid)";
+        let these_rows = format!("WHERE t.id = k.id AND convert_to({}, 'UTF8') = k.uid", row::short_text("t.uid"));
         let keys = "unnest($1, $2, $3) AS k (id, uid, error)";
         Ok(Box::new(Postgres {
             client,
             select: format!("{SETTINGS} {}", row::select(table)),
             settle: format!(
-                "WITH marked AS (UPDATE {table} t SET error = k.error FROM {keys} {these_rows} AND k.error IS NOT NULL)
-                 DELETE FROM {table} t USING {keys} {these_rows} AND k.error IS NULL"
+                "WITH marked AS (UPDATE {table} t SET error = k.error FROM {keys} {these_rows} AND k.error IS NOT NULL RETURNING 1),
+                      deleted AS (DELETE FROM {table} t USING {keys} {these_rows} AND k.error IS NULL RETURNING 1)
+                 SELECT * FROM marked UNION ALL SELECT * FROM deleted"
             ),
         }))
     }))
@@ -112,18 +113,18 @@ impl Table for Postgres {
         rows.map(read).collect::<Option<_>>().ok_or_else(|| unreachable("the table's `id` is not an integer"))
     }
 
-    fn settle(&mut self, rows: &[(Key, Option<String>)]) -> Result<()> {
+    fn settle(&mut self, rows: &[(Key, Option<String>)]) -> Result<u64> {
         let (ids, uids): (Vec<_>, Vec<_>) = rows.iter().map(|(key, _)| (key.id, &key.uid)).unzip();
         let errors: Vec<_> = rows.iter().map(|(_, error)| error).collect();
         let mut change = self.client.transaction().map_err(explain)?;
         change.batch_execute(SETTINGS).map_err(explain)?;
-        change
+        let changed = change
             .query_typed(
                 &self.settle,
-                &[(&ids, Type::INT8_ARRAY), (&uids, Type::TEXT_ARRAY), (&errors, Type::TEXT_ARRAY)],
+                &[(&ids, Type::INT8_ARRAY), (&uids, Type::BYTEA_ARRAY), (&errors, Type::TEXT_ARRAY)],
             )
             .map_err(explain)?;
-        change.commit().map_err(explain)
+        change.commit().map(|()| changed.len() as u64).map_err(explain)
     }
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::{Outbox, Table};
 use crate::Result;
 use crate::bell::Bell;
-use crate::error::Context;
 use crate::model::{Period, Time};
 use crate::operations::{App, events};
 use crate::store::NotificationKind;
@@ -26,9 +25,9 @@ pub fn relay(app: &App, outbox: &Outbox, bell: &Bell) {
     let mut relay = Relay { app, outbox, label, table: None, outage: None, bad_rows: BadRows::default() };
     loop {
         let pause = match relay.turn() {
-            Ok(rows) => {
+            Ok(pause) => {
                 relay.reached();
-                if rows == 0 { IDLE_POLL } else { BUSY_POLL }
+                pause
             }
             Err(error) => {
                 relay.failed(&error);
@@ -64,8 +63,8 @@ struct BadRows {
 }
 
 impl Relay<'_> {
-    /// Relays one batch, and returns its size.
-    fn turn(&mut self) -> Result<usize> {
+    /// Relays one batch, and returns how long to wait before the next.
+    fn turn(&mut self) -> Result<Duration> {
         let (app, metrics) = (self.app, &self.app.metrics);
         let mut table = self.table.take().map_or_else(|| (self.outbox.connect)(&self.outbox.table), Ok)?;
         let rows = table.fetch()?;
@@ -76,20 +75,20 @@ impl Relay<'_> {
             let (keys, events): (Vec<_>, _) = rows.into_iter().map(|row| (row.key(), row.into_event())).unzip();
             let (done, results) = mpsc::sync_channel(1);
             events::publish_each(app, events, Box::new(move |results| drop(done.send(results))));
-            let errors = results
-                .recv()
-                .context("the queue did not answer")??
-                .into_iter()
-                .map(|result| Some(result.err()?.message));
+            // If our own database cannot be written, that is reported there and is no fault of the outbox's.
+            let Ok(Ok(results)) = results.recv() else { return Ok(RETRY_DELAY) };
+            let errors = results.into_iter().map(|result| Some(result.err()?.message));
             let settled: Vec<_> = keys.into_iter().zip(errors).collect();
-            table.settle(&settled)?;
+            if table.settle(&settled)? == 0 {
+                return Err(super::unreachable("its rows cannot be deleted; does a trigger or a policy prevent it?"));
+            }
             let bad = settled.iter().filter(|(_, error)| error.is_some()).count() as u64;
             metrics.outbox_rows.get_or_create(&self.label).inc_by(count as u64 - bad);
             metrics.outbox_bad_rows.get_or_create(&self.label).inc_by(bad);
             self.bad_rows.unreported += bad;
         }
         self.table = Some(table);
-        Ok(count)
+        Ok(if count == 0 { IDLE_POLL } else { BUSY_POLL })
     }
 
     fn reached(&mut self) {

@@ -20,10 +20,16 @@ const TEXTS: [&str; 9] = [
     "idempotency_key",
 ];
 
+/// A column as text. One that is far too long is cut to a length that is still refused.
+pub fn short_text(column: &str) -> String {
+    let text = format!("CAST({column} AS TEXT)");
+    format!("coalesce(CASE WHEN octet_length({text}) > 2000 THEN substr({text}, 1, 300) ELSE {text} END, '')")
+}
+
 /// The oldest rows without an error: `id`, the length of `data`, `data` unless it is too long, then
 /// [`TEXTS`]. There is no cursor, so a transaction that commits late is not missed.
 pub fn select(table: &TableName) -> String {
-    let texts = TEXTS.map(|column| format!("substr(CAST({column} AS TEXT), 1, 300)")).join(", ");
+    let texts = TEXTS.map(short_text).join(", ");
     format!(
         "SELECT id, bytes, CASE WHEN bytes <= {MAX_DATA_BYTES} THEN CAST(data AS TEXT) END, {texts}
          FROM (SELECT id, bytes, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
@@ -36,7 +42,7 @@ pub fn select(table: &TableName) -> String {
 /// SQLite uses an `id` again once its row is deleted, so it takes both to name a row.
 pub struct Key {
     pub id: i64,
-    pub uid: String,
+    pub uid: Vec<u8>,
 }
 
 pub struct Row {
@@ -53,7 +59,7 @@ fn parse_time(text: &str) -> Result<ExactTime, &'static str> {
 
 impl Row {
     pub fn key(&self) -> Key {
-        Key { id: self.id, uid: String::from_utf8_lossy(self.texts[0].as_deref().unwrap_or_default()).into_owned() }
+        Key { id: self.id, uid: self.texts[0].clone().unwrap_or_default() }
     }
 
     pub fn written_at(&self) -> Option<Time> {
@@ -83,12 +89,13 @@ impl Row {
     }
 
     pub fn into_event(mut self) -> Result<NewEvent> {
+        let Key { id, uid } = self.key();
+        if uid.is_empty() {
+            return Err(Error::invalid("uid", "it is empty; give it a random default"));
+        }
         let (text, tenant) = (|text: &str| Ok(text.to_owned()), |text: &str| text.to_owned().try_into());
         Ok(NewEvent {
-            origin: Some(Origin {
-                identity: format!("{}:{}", self.id, self.required("uid", text)?),
-                written_at: self.written_at(),
-            }),
+            origin: Some(Origin { identity: format!("{id}:{}", hex::encode(uid)), written_at: self.written_at() }),
             project_id: self.required("project_id", tenant)?,
             kind: self.required("event_type", |text| text.trim().parse())?,
             workspace_id: self.optional("workspace_id", tenant)?,

@@ -96,7 +96,7 @@ impl Sqlite {
         rustix::fs::access(&real, rustix::fs::Access::WRITE_OK).context(&cannot)?;
         let connection = Connection::open_with_flags(&real, OpenFlags::SQLITE_OPEN_READ_WRITE).context(&cannot)?;
         connection.busy_timeout(BUSY_WAIT).context(&cannot)?;
-        let this_row = "WHERE id = ?1 AND (?2 = '' OR substr(CAST(uid AS TEXT), 1, 300) = ?2)";
+        let this_row = format!("WHERE id = ?1 AND CAST({} AS BLOB) = ?2", row::short_text("uid"));
         Ok(Self {
             connection,
             path: path.to_owned(),
@@ -117,17 +117,18 @@ impl Sqlite {
         rows.collect()
     }
 
-    fn write(&mut self, rows: &[(Key, Option<String>)]) -> rusqlite::Result<()> {
+    fn write(&mut self, rows: &[(Key, Option<String>)]) -> rusqlite::Result<u64> {
         let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let (mut delete, mut mark) = (change.prepare_cached(&self.delete)?, change.prepare_cached(&self.mark)?);
+        let mut changed = 0;
         for (Key { id, uid }, error) in rows {
-            match error {
+            changed += match error {
                 Some(error) => mark.execute((id, uid, error))?,
                 None => delete.execute((id, uid))?,
             };
         }
         drop((delete, mark));
-        change.commit()
+        change.commit().map(|()| changed as u64)
     }
 }
 
@@ -139,7 +140,7 @@ impl Table for Sqlite {
         self.read().map_err(explain)
     }
 
-    fn settle(&mut self, rows: &[(Key, Option<String>)]) -> Result<()> {
+    fn settle(&mut self, rows: &[(Key, Option<String>)]) -> Result<u64> {
         self.write(rows).map_err(explain)
     }
 }
