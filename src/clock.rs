@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
 
 use crate::model::Time;
+
+/// How often the safety nets and the housekeeping run.
+pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The system's clock plus an offset, which is zero outside tests.
 #[derive(Clone, Default)]

@@ -25,6 +25,8 @@ const ANSWER_TIME: Duration = Duration::from_secs(30);
 /// Closing with input unread resets the connection, and the client may never see the refusal.
 const LINGER_TIME: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 8 * MAX_BODY_BYTES as u64;
+/// No operation that changes something answers with more than this.
+const LARGEST_RECEIPT: usize = 128 << 10;
 const MAX_LINGERING: usize = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 /// Each connection to tiny_http is a thread, so only this many are kept between requests.
@@ -124,8 +126,11 @@ impl Gate {
             let after_status = answer.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
             answer.splice(after_status..after_status, *b"Connection: close\r\n");
         }
-        // The work is done, so its answer is counted and never refused.
-        let _ = client.share.resize(answer.len());
+        // Only reads have large answers, so refusing one loses nothing.
+        client
+            .share
+            .resize(answer.len())
+            .or_else(|error| if answer.len() > LARGEST_RECEIPT { Err(error) } else { Ok(()) })?;
         let sent = timeout(ANSWER_TIME, client.stream.write_all(&answer)).await;
         let _ = client.share.resize(client.buffer.len());
         sent.ok().and_then(Result::ok).filter(|()| !is_last).ok_or(Stop::Closed)

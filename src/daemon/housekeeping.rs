@@ -1,8 +1,8 @@
 //! The sweep: deletions, retention, giving space back, and watching the disk.
 
-use super::SWEEP_INTERVAL;
 use crate::Result;
 use crate::bell::Bell;
+use crate::clock::SWEEP_INTERVAL;
 use crate::model::{Period, Serial};
 use crate::operations::App;
 use crate::store::NotificationKind;

@@ -9,8 +9,8 @@ use lettre::{Message, SmtpTransport, Transport};
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::SWEEP_INTERVAL;
 use crate::bell::Bell;
+use crate::clock::SWEEP_INTERVAL;
 use crate::config::{Config, Email};
 use crate::error::Context;
 use crate::http::decode_segment;

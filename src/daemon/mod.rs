@@ -22,7 +22,7 @@ use tokio::task::JoinHandle;
 use crate::Result;
 use crate::api::{self, Gate};
 use crate::bell::Bell;
-use crate::clock::Clock;
+use crate::clock::{Clock, SWEEP_INTERVAL};
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, Sender};
 use crate::egress::{Egress, Lookup, system_lookup};
@@ -35,7 +35,6 @@ use crate::store::file::{Lock, folder_of};
 use crate::store::{self, Change, Store};
 
 const MAX_API_CONNECTIONS: usize = 1024;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a stop waits for requests that are being answered, and then for the background threads.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
 const THREAD_PATIENCE: Duration = Duration::from_secs(3);

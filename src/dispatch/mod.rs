@@ -15,6 +15,7 @@ use scheduler::{Scheduler, Start};
 pub use sender::Sender;
 use tokio::sync::Notify;
 
+use crate::clock::SWEEP_INTERVAL;
 use crate::egress::Approach;
 use crate::error::Vital;
 use crate::model::{DeliveryId, EndpointId, Fault, Time};
@@ -26,8 +27,6 @@ const WORKER_IDLE_TIME: Duration = Duration::from_secs(20);
 const WORKER_STACK_BYTES: usize = 512 << 10;
 /// The pause before a setback is tried again.
 const SETBACK_DELAY: Duration = Duration::from_secs(1);
-/// Every lane is looked at this often, as a safety net.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct Dispatcher {
     store: Arc<Store>,
@@ -91,7 +90,7 @@ impl Dispatcher {
         loop {
             let wake_at = {
                 let (mut state, now) = (self.state.lock(), self.sender.clock.now());
-                if swept.elapsed() >= LONGEST_SLEEP {
+                if swept.elapsed() >= SWEEP_INTERVAL {
                     swept = Instant::now();
                     state.scheduler.sweep(now);
                 }
@@ -104,7 +103,7 @@ impl Dispatcher {
                 state.scheduler.fire_timers(now);
                 let timer = state.scheduler.next_timer();
                 let wake_at = timer.map(|time| Instant::now() + (time - now).duration()).into_iter().chain(retry_at);
-                state.wake_at = (timer.unwrap_or(Time(i64::MAX)), wake_at.fold(swept + LONGEST_SLEEP, Instant::min));
+                state.wake_at = (timer.unwrap_or(Time(i64::MAX)), wake_at.fold(swept + SWEEP_INTERVAL, Instant::min));
                 let wake_at = state.wake_at.1;
                 self.advance(state, now);
                 wake_at
@@ -256,7 +255,7 @@ impl Dispatcher {
         let read = || self.store.read(|db| db.event(job.event_serial)).ok().flatten().map(Arc::new);
         let (id, body) = job.event.clone().or_else(read).map(|event| (event.id, job.format.body(&event)))?;
         let (attempt, retry_after) = self.sender.attempt(route, approach, id, &body);
-        Some(Outcome { route: route.clone(), delivery: job.delivery, attempt, retry_after })
+        Some(Outcome { route: route.clone(), delivery: job.delivery, position: job.position, attempt, retry_after })
     }
 
     fn finish(self: &Arc<Self>, state: &mut State, start: &Start, outcome: Option<Outcome>, now: Time) {

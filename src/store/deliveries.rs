@@ -175,14 +175,14 @@ impl Store {
     pub fn make_due(&self, endpoint: EndpointId) -> Result<usize> {
         // A delivery that has failed again since we began keeps its new time.
         let sql = "SELECT due_at, serial FROM deliveries d WHERE endpoint = ?1 AND (due_at, serial) > (?2, ?3)
-                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE delivery = d.serial AND number = d.attempts AND at > ?4)
+                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE delivery = d.serial AND number = d.attempts AND at > ?4 AND at <= ?6)
                    ORDER BY due_at, serial LIMIT ?5";
         let began = self.shared.options.clock.now();
         let (mut after, mut total) = ((began, Serial::MAX), 0);
         loop {
             let moved = self.write(move |tx| {
                 let rows: Vec<(Time, Serial)> =
-                    tx.all(sql, (endpoint, after.0, after.1, began, SLICE), |row| row.try_into())?;
+                    tx.all(sql, (endpoint, after.0, after.1, began, SLICE, tx.now), |row| row.try_into())?;
                 for (_, serial) in &rows {
                     tx.run("UPDATE deliveries SET due_at = ?2 WHERE serial = ?1", (serial, began))?;
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Change, NotificationKind, Route, Tx};
 use crate::Result;
-use crate::model::{Attempt, DeliveryId, DisabledReason, Endpoint, EndpointState, Time};
+use crate::model::{Attempt, DeliveryId, DisabledReason, Endpoint, EndpointState, Serial, Time};
 use crate::profile::{Next, Streak};
 
 #[derive(Clone)]
@@ -12,35 +12,41 @@ pub struct Outcome {
     /// The endpoint as it was when the attempt began.
     pub route: Arc<Route>,
     pub delivery: DeliveryId,
+    /// The delivery's, when the attempt began.
+    pub position: Serial,
     /// Its number is given when it is recorded.
     pub attempt: Attempt,
     pub retry_after: Option<String>,
 }
 
+/// The delivery as it is now, which a maintainer may have changed while the attempt was in flight.
+struct Stored {
+    is_open: bool,
+    attempts: u32,
+    tries: u32,
+    position: Serial,
+}
+
 impl Tx<'_> {
     pub fn record(&mut self, outcome: &Outcome) -> Result<()> {
         let (endpoint, delivery) = (outcome.route.endpoint.id, outcome.delivery);
-        let sql = "SELECT state IN ('new', 'waiting'), attempts + 1, tries + 1 FROM deliveries WHERE serial = ?1";
-        let found = self.one(sql, [delivery], |row| row.try_into())?;
-        // Either may have been deleted while the attempt was in flight.
+        let sql = "SELECT state IN ('new', 'waiting'), attempts, tries, coalesce(position, serial) FROM deliveries WHERE serial = ?1";
+        let found = self.one(sql, [delivery], |row| {
+            Ok(Stored { is_open: row.get(0)?, attempts: row.get(1)?, tries: row.get(2)?, position: row.get(3)? })
+        })?;
+        // Either may have been deleted.
         let again = match (found, self.cached_route(endpoint)?) {
-            (Some((is_open, number, tries)), Some(route)) => self.apply(outcome, &route, is_open, number, tries)?,
+            (Some(stored), Some(route)) => self.apply(outcome, &route, stored)?,
             _ => None,
         };
         self.changes.push(Change::Settled { endpoint, delivery, again });
         Ok(())
     }
 
-    /// Returns when the delivery is next due. It is not open if it was cancelled in flight.
-    fn apply(
-        &mut self,
-        outcome: &Outcome,
-        route: &Route,
-        is_open: bool,
-        number: u32,
-        tries: u32,
-    ) -> Result<Option<Time>> {
+    /// Returns when the delivery is next due.
+    fn apply(&mut self, outcome: &Outcome, route: &Route, stored: Stored) -> Result<Option<Time>> {
         let Outcome { delivery, attempt, .. } = outcome;
+        let (is_open, number, tries) = (stored.is_open, stored.attempts + 1, stored.tries + 1);
         self.run(
             "INSERT INTO attempts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
             (delivery, number, attempt.at, attempt.duration_ms, attempt.status, attempt.error, &attempt.response),
@@ -48,6 +54,8 @@ impl Tx<'_> {
         let next = if attempt.succeeded() { None } else { Some(self.after_failure(outcome, route, tries)?) };
         let (state, wait) = match next {
             None => ("delivered", None),
+            // It was cancelled and replayed, so this failure belongs to the schedule before.
+            Some(_) if is_open && stored.position != outcome.position => ("waiting", Some((self.now, stored.tries))),
             Some(Next::RetryAt(time)) if is_open => ("waiting", Some((time, tries))),
             Some(Next::Disable) if is_open => ("waiting", Some((self.now, tries - 1))),
             Some(_) => ("failed", None),

@@ -37,7 +37,8 @@ impl Tx<'_> {
         let known = visible_project(scope, self.audience(&event.project_id)?.map(|audience| audience.project.clone()))?;
         let new_workspace =
             event.workspace_id.as_ref().filter(|id| known.as_ref().and_then(|p| p.workspace_id()) != Some(id));
-        if new_workspace.is_some() && known.as_ref().is_some_and(|p| p.workspace.is_some() || scope != Scope::Instance)
+        if let Some(project) = known.as_ref().filter(|_| new_workspace.is_some())
+            && !self.may_join_workspace(scope, project)?
         {
             return Err(Code::Conflict
                 .error("the project is not in that workspace; name its own, or none")
@@ -79,6 +80,13 @@ impl Tx<'_> {
             data: event.data,
         };
         self.enqueue(serial, Some(project.serial), identity.map(|(_, fingerprint)| fingerprint), event, &endpoints)
+    }
+
+    /// A project that was made for its first endpoint learns its workspace from its first event.
+    /// Later, joining would show its history to the workspace's keys.
+    fn may_join_workspace(&self, scope: Scope, project: &Project) -> Result<bool> {
+        let is_unused = || self.value("SELECT NOT EXISTS (SELECT 1 FROM events WHERE project = ?1)", [project.serial]);
+        Ok(scope == Scope::Instance && project.workspace.is_none() && is_unused()?)
     }
 
     fn earlier(&self, project: &Project, (id, fingerprint): (EventId, [u8; 16])) -> Result<Option<Published>> {
@@ -140,7 +148,7 @@ impl Tx<'_> {
             self.tally(endpoint).unfinished += 1;
             self.changes.push(Change::Queued(
                 route,
-                Job { delivery, event_serial: serial, format, event: Some(event.clone()) },
+                Job { delivery, position: delivery.0, event_serial: serial, format, event: Some(event.clone()) },
             ));
             deliveries += 1;
         }

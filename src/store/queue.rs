@@ -15,6 +15,8 @@ const PRELOAD_BYTES: u32 = 16 << 10;
 /// A delivery that is due.
 pub struct Job {
     pub delivery: DeliveryId,
+    /// Its place in publish order, which a replay renews.
+    pub position: Serial,
     pub event_serial: Serial,
     pub format: Format,
     /// Absent when memory is better spent elsewhere.
@@ -69,8 +71,7 @@ impl Db<'_> {
 
     /// The front of an endpoint's line, with at least `count` deliveries if there are that many.
     fn front(self, endpoint: EndpointId, ordered: bool, count: usize) -> Result<Vec<Candidate>> {
-        const COLUMNS: &str =
-            "coalesce(due_at, 0), serial, event, envelope, resource_url FROM deliveries WHERE endpoint = ?1";
+        const COLUMNS: &str = "coalesce(due_at, 0), serial, event, envelope, resource_url, coalesce(position, serial) FROM deliveries WHERE endpoint = ?1";
         let waiting = match ordered {
             true => format!("SELECT position, {COLUMNS} AND position IS NOT NULL ORDER BY position LIMIT ?2"),
             false => format!("SELECT due_at * 1000, {COLUMNS} AND due_at IS NOT NULL ORDER BY due_at, serial LIMIT ?2"),
@@ -79,7 +80,13 @@ impl Db<'_> {
         for sql in [format!("SELECT serial, {COLUMNS} AND state = 'new' ORDER BY serial LIMIT ?2"), waiting] {
             front.extend(self.all(&sql, (endpoint, count as u32), |row| {
                 let format = Format { envelope: row.get(4)?, resource_url: row.get(5)? };
-                let job = Job { delivery: row.get(2)?, event_serial: row.get(3)?, format, event: None };
+                let job = Job {
+                    delivery: row.get(2)?,
+                    position: row.get(6)?,
+                    event_serial: row.get(3)?,
+                    format,
+                    event: None,
+                };
                 Ok(Candidate { place: row.get(0)?, due_at: row.get(1)?, job })
             })?);
         }

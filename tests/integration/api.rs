@@ -115,8 +115,6 @@ fn ids_are_any_text_or_an_integer_and_a_project_keeps_its_workspace() {
                 .unwrap();
         assert!(resource["id"] == published["id"] && resource["projectId"] == id);
     }
-    let published = rig.publish(json!({"projectId": 42}));
-    assert_eq!(rig.call("events.get", json!({"projectId": "42", "id": published["id"]}))["projectId"], "42");
 
     let in_workspace = |id: u32| event(json!({"projectId": 42, "workspaceId": id}));
     rig.as_new(json!({"role": "publisher", "projectId": 42})).refused(
@@ -124,7 +122,10 @@ fn ids_are_any_text_or_an_integer_and_a_project_keeps_its_workspace() {
         in_workspace(7),
         Code::Conflict,
     );
-    rig.call("events.publish", in_workspace(7));
+    let published = rig.call("events.publish", in_workspace(7));
+    assert_eq!(rig.call("events.get", json!({"projectId": "42", "id": published["id"]}))["projectId"], "42");
+    rig.publish(json!({}));
+    rig.refused("events.publish", event(json!({"workspaceId": 7})), Code::Conflict);
     rig.refused("events.publish", in_workspace(8), Code::Conflict);
     assert_eq!(rig.items("projects.list", json!({"workspaceId": "7"}))[0]["id"], "42");
 }

@@ -158,3 +158,14 @@ fn a_filter_takes_only_plain_values() {
         assert!(rig.refused("endpoints.create", input, Code::Invalid).starts_with("filter: "));
     }
 }
+
+#[test]
+fn a_replay_during_an_attempt_outlives_that_attempts_failure() {
+    let (rig, (hook, latch)) = (Rig::new(), Hook::held(400));
+    let endpoint = rig.endpoint(&hook.url, json!({"profile": "localmind"}));
+    rig.publish(json!({}));
+    hook.hit(1);
+    rig.on("deliveries.replay", &rig.on("deliveries.cancel", &rig.latest(&endpoint, "pending", 0)));
+    drop(latch);
+    rig.latest(&endpoint, "failed", 2);
+}

@@ -131,3 +131,18 @@ fn running_out_of_descriptors_is_survived() {
     });
     hook.hit(1);
 }
+
+#[test]
+fn answers_that_nobody_reads_count_against_the_same_memory() {
+    let rig = Rig::new();
+    (0..8).for_each(|_| drop(rig.publish(json!({"data": "x".repeat(1_000_000)}))));
+    let (list, mut unread) = (rig.request("events.list", r#"{"projectId": "shop"}"#), Vec::new());
+    wait_until("a refusal", || {
+        let (mut connection, mut status) = (rig.connect(), [0; 12]);
+        connection.send(&list).0.get_ref().peek(&mut status).unwrap();
+        unread.push(connection);
+        status.ends_with(b"503")
+    });
+    assert!(unread.len() < 20);
+    rig.publish(json!({}));
+}

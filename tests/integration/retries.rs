@@ -194,4 +194,6 @@ fn case_26_a_step_of_the_clock_delays_nothing_new_and_causes_no_storm() {
     let newest = rig.publish(json!({}));
     assert_eq!(rig.latest(&endpoint, "delivered", 1)["eventId"], newest["id"]);
     assert_eq!((healthy.count(), broken.count()), (7, 2));
+    rig.on("endpoints.retryNow", &failing);
+    broken.hit(3);
 }
