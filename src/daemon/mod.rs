@@ -102,7 +102,7 @@ impl Daemon {
             tests_in_flight: 0.into(),
         });
 
-        let mut background = Background::default();
+        let (mut background, gear) = (Background::default(), owns_process.then(Arc::<Gear>::default));
         if let Some(dispatcher) = &app.dispatcher {
             let retention = config.retention;
             let removed =
@@ -110,7 +110,7 @@ impl Daemon {
             let notified = mailer
                 .map(|mailer| background.spawn("mail", &app, move |app, bell| mailer.run(app, bell)))
                 .transpose()?;
-            forward_changes(&app.store, dispatcher, removed, notified, owns_process.then(Gear::default));
+            forward_changes(&app.store, dispatcher, removed, notified, gear.clone());
             runtime.spawn(dispatcher.clone().run_timers());
             for entry in outboxes {
                 background.spawn("outbox", &app, move |app, bell| outbox::relay(app, &entry, bell))?;
@@ -122,7 +122,7 @@ impl Daemon {
         let listener =
             runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).context("cannot start the API")?;
         let accepting = runtime.spawn(gate.clone().run(listener));
-        runtime.spawn(close_idle_connections(app.clone(), gate.clone()));
+        runtime.spawn(wind_down(app.clone(), gate.clone(), gear));
         let written = admin.write(&config.database)?;
         Ok(Self { admin, app, gate, accepting, runtime, background, _held: (end_runtime, written, lock) })
     }
@@ -145,7 +145,7 @@ fn forward_changes(
     dispatcher: &Arc<Dispatcher>,
     removed: Bell,
     notified: Option<Bell>,
-    gear: Option<Gear>,
+    gear: Option<Arc<Gear>>,
 ) {
     let dispatcher = Arc::downgrade(dispatcher);
     store.observe(move |changes| {
@@ -161,11 +161,13 @@ fn forward_changes(
     });
 }
 
-async fn close_idle_connections(app: Arc<App>, gate: Arc<Gate>) {
+/// Each minute, lets go of what a past load left behind.
+async fn wind_down(app: Arc<App>, gate: Arc<Gate>, gear: Option<Arc<Gear>>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         app.sender.egress.sweep();
         gate.sweep();
+        gear.iter().for_each(|gear| gear.count(0));
     }
 }
 
