@@ -3,23 +3,17 @@
 use crate::Result;
 use crate::bell::Bell;
 use crate::clock::SWEEP_INTERVAL;
-use crate::model::{Period, Serial};
+use crate::model::Period;
 use crate::operations::App;
 use crate::store::NotificationKind;
 use crate::store::file::Disk;
 
 /// Sweeps at the start, each minute, and when `bell` says that something was deleted.
 pub fn run(app: &App, retention: Period, bell: &Bell) {
-    let (mut swept, mut disk_reported) = (Serial::MIN, false);
+    let mut disk_reported = false;
     loop {
-        let mut sweep = || -> Result<()> {
-            // An old event may have lost its last delivery, so all are looked at again.
-            if app.store.clear_deleted()? {
-                swept = Serial::MIN;
-            }
-            swept = app.store.expire(retention, swept)?;
-            app.store.shrink()
-        };
+        let sweep =
+            || app.store.clear_deleted().and_then(|()| app.store.expire(retention)).and_then(|()| app.store.shrink());
         if let Err(error) = watch_disk(app, &mut disk_reported).and(sweep()) {
             tracing::warn!(%error, "the sweep did not finish");
         }

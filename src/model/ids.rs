@@ -10,7 +10,7 @@ use super::{Time, inline_schema, text_form};
 
 /// The key of every row: the time of its making in microseconds, raised if need be to stay above
 /// the one before. So rows sort by age, a time range is a key range, and a restore reuses no id.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serial(pub i64);
 
 impl Serial {

@@ -4,6 +4,7 @@
 //! the queries of one subject to those two.
 
 mod catalogue;
+mod deletion;
 mod deliveries;
 mod endpoints;
 mod events;
@@ -16,7 +17,7 @@ mod passes;
 mod profiles;
 mod publish;
 mod queue;
-mod removal;
+mod retention;
 mod sql;
 mod tenants;
 mod tx;

@@ -15,6 +15,8 @@ use crate::model::{EndpointId, Serial, TenantId, Time};
 pub(super) struct Memory {
     pub last_serial: i64,
     pub last_write_failed: bool,
+    /// Retention has looked at the events up to this one. Deleting deliveries starts it over.
+    pub events_swept: Serial,
     pub routes: HashMap<EndpointId, Arc<Route>>,
     pub audiences: HashMap<TenantId, Audience>,
 }

@@ -11,6 +11,7 @@ use super::file::Live;
 use super::tx::Memory;
 use super::{Change, Shared, Tx, stopping};
 use crate::error::{Context, Vital};
+use crate::model::Serial;
 use crate::{Code, Error, Result};
 
 /// How long work that nobody waits for may wait for company.
@@ -176,6 +177,7 @@ impl Writer {
         // This fails only if SQLite has rolled back already.
         let _ = self.live.db().run("ROLLBACK", []);
         self.memory.forget();
+        self.memory.events_swept = Serial::MIN;
         self.shared.options.metrics.failed_commits.inc();
         if !std::mem::replace(&mut self.memory.last_write_failed, true) {
             tracing::error!(%error, "a commit failed");

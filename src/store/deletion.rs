@@ -1,16 +1,11 @@
-//! Everything that takes rows away: deletion, retention, and giving the space back. It all goes
-//! in slices, so that publishes never wait long.
+//! Deleting projects, workspaces and endpoints. Their rows go in slices, so that publishes never wait long.
 
-use super::health::hour_of;
-use super::{Change, HISTORY_HOURS, SLICE, Store, Tx};
-use crate::model::{DeliveryId, EndpointId, Period, Project, Scope, Serial, Time, Workspace};
+use super::{Change, SLICE, Store, Tx};
+use crate::model::{DeliveryId, EndpointId, Project, Scope, Serial, Workspace};
 use crate::{Code, Result};
 
-/// Free pages that are kept for new rows, so that a steady load does not move pages for nothing.
-const SPARE_PAGES: u32 = 256;
-const VACUUM_SLICE_PAGES: u32 = 128;
 /// Freeing a payload takes time by its size, so a slice also ends after this much.
-const SLICE_BYTES: i64 = 4 << 20;
+pub(super) const SLICE_BYTES: i64 = 4 << 20;
 
 impl Tx<'_> {
     /// The project vanishes now; its rows are left for [`Store::clear_deleted`].
@@ -46,6 +41,7 @@ impl Tx<'_> {
         let rows = self.all::<(DeliveryId, EndpointId, bool)>(&sql, [owner], |row| row.try_into())?;
         for &(id, endpoint, is_open) in &rows {
             self.delete_delivery(id)?;
+            self.memory.events_swept = Serial::MIN;
             if is_open {
                 self.tally(endpoint).unfinished -= 1;
                 self.changes.push(Change::Stale(endpoint));
@@ -54,13 +50,13 @@ impl Tx<'_> {
         Ok(rows.len())
     }
 
-    fn delete_delivery(&self, id: DeliveryId) -> Result<()> {
+    pub(super) fn delete_delivery(&self, id: DeliveryId) -> Result<()> {
         self.run("DELETE FROM attempts WHERE delivery = ?1", [id])?;
         self.run("DELETE FROM deliveries WHERE serial = ?1", [id]).map(drop)
     }
 
     /// Returns the bytes freed, which are none while the event has a delivery.
-    fn delete_event_if_unused(&self, event: Serial) -> Result<i64> {
+    pub(super) fn delete_event_if_unused(&self, event: Serial) -> Result<i64> {
         let sql = "SELECT octet_length(data) FROM events v WHERE serial = ?1
                    AND NOT EXISTS (SELECT 1 FROM deliveries WHERE serial BETWEEN v.serial + 1 AND v.serial + v.deliveries)";
         let Some(bytes) = self.one(sql, [event], |row| row.get(0))? else { return Ok(0) };
@@ -68,32 +64,10 @@ impl Tx<'_> {
     }
 
     /// Deletes the unused ones of `events`, in order, up to a slice's bytes. Returns the last that it looked at.
-    fn delete_unused_events(&self, events: Vec<Serial>) -> Result<Option<Serial>> {
+    pub(super) fn delete_unused_events(&self, events: Vec<Serial>) -> Result<Option<Serial>> {
         let (mut freed, mut last) = (0, None);
         for event in events {
             (freed, last) = (freed + self.delete_event_if_unused(event)?, Some(event));
-            if freed >= SLICE_BYTES {
-                break;
-            }
-        }
-        Ok(last)
-    }
-
-    /// Applies retention to a slice of the deliveries made after `after`. Returns the last that it looked at.
-    fn expire_deliveries(&mut self, after: Serial, cutoff: Time) -> Result<Option<Serial>> {
-        let sql = "SELECT serial, event, endpoint, finished_at, coalesce(position, serial) FROM deliveries
-                   WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?3";
-        let (mut freed, mut last) = (0, None);
-        for row in self.all(sql, (after, Serial::at(cutoff), SLICE), |row| row.try_into())? {
-            let (id, event, endpoint, finished_at, queued): (DeliveryId, Serial, EndpointId, Option<Time>, Serial) =
-                row;
-            if finished_at.is_some_and(|finished_at| finished_at <= cutoff) {
-                self.delete_delivery(id)?;
-                freed += self.delete_event_if_unused(event)?;
-            } else if finished_at.is_none() && queued.time() <= cutoff && self.give_up(endpoint, id)? {
-                self.options.metrics.dead_letters.inc();
-            }
-            last = Some(id.0);
             if freed >= SLICE_BYTES {
                 break;
             }
@@ -115,8 +89,8 @@ impl Store {
         self.in_slices(move |tx| tx.delete_deliveries(UNSENT, endpoint.0)).map(drop)
     }
 
-    /// Finishes every deletion, also one that a crash cut short. Returns whether there was any.
-    pub fn clear_deleted(&self) -> Result<bool> {
+    /// Finishes every deletion, also one that a crash cut short.
+    pub fn clear_deleted(&self) -> Result<()> {
         let list = |sql| self.read(|db| db.column::<Serial>(sql, []));
         // Projects are listed first: their events can go only after their endpoints' deliveries.
         let projects = list("SELECT serial FROM projects WHERE id IS NULL")?;
@@ -140,50 +114,7 @@ impl Store {
         let retired = list(
             "SELECT serial FROM health CROSS JOIN endpoints ON serial = endpoint WHERE unfinished > 0 AND state = 'retired'",
         )?;
-        retired.iter().try_for_each(|endpoint| self.clear_retired(EndpointId(*endpoint)))?;
-        Ok(projects.len() + endpoints.len() + retired.len() > 0)
-    }
-
-    /// Removes what is older than `retention`. Events up to `swept` were looked at before, and go
-    /// with their last delivery; the result is the `swept` for next time.
-    pub fn expire(&self, retention: Period, swept: Serial) -> Result<Serial> {
-        let now = self.shared.options.clock.now();
-        let cutoff = now - retention;
-        self.walk(Serial::MIN, move |tx, after| tx.expire_deliveries(after, cutoff))?;
-        let swept = self.walk(swept, move |tx, after| {
-            let sql = "SELECT serial FROM events WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?3";
-            tx.delete_unused_events(tx.column(sql, (after, Serial::at(cutoff), SLICE))?)
-        })?;
-        let expired = [
-            ("notifications", "serial", "serial < ?1", Serial::at(cutoff).0),
-            ("passes", "hash", "expires_at <= ?1", now.0),
-            ("hourly", "hour, endpoint", "hour <= ?1", hour_of(now) - i64::from(HISTORY_HOURS)),
-        ];
-        for (table, key, condition, limit) in expired {
-            let sql = format!(
-                "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {condition} LIMIT {SLICE})"
-            );
-            self.in_slices(move |tx| tx.run(&sql, [limit]))?;
-        }
-        self.write(move |tx| {
-            tx.run("UPDATE endpoints SET old_secret = NULL, overlap_until = NULL WHERE overlap_until <= ?1", [now])
-        })?;
-        Ok(swept)
-    }
-
-    /// Gives free pages back to the file system.
-    pub fn shrink(&self) -> Result<()> {
-        let slice = |tx: &mut Tx<'_>| {
-            let free: u32 = tx.value("PRAGMA freelist_count", [])?;
-            if free <= SPARE_PAGES {
-                return Ok(0);
-            }
-            tx.all(&format!("PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})"), [], |_| Ok(()))?;
-            // Moving pages changes no row, and the writer must know that this commit wrote.
-            super::file::renew_lineage(tx.db)?;
-            Ok(free.saturating_sub(tx.value("PRAGMA freelist_count", [])?) as usize)
-        };
-        self.in_slices(slice).map(drop)
+        retired.iter().try_for_each(|endpoint| self.clear_retired(EndpointId(*endpoint)))
     }
 
     /// Repeats `slice` from where it last ended, until it finds nothing. Returns that place.
