@@ -1,6 +1,7 @@
 //! Moves rows into the queue: commit the event, and only then delete the row. After a crash between
 //! the two, the row's identity makes it the same event again.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -24,7 +25,9 @@ pub fn relay(app: &App, outbox: &Outbox, bell: &Bell) {
     let label = [("outbox", outbox.number.to_string())];
     let mut relay = Relay { app, outbox, label, table: None, outage: None, bad_rows: BadRows::default() };
     loop {
-        let pause = match relay.turn() {
+        let pause = match catch_unwind(AssertUnwindSafe(|| relay.turn()))
+            .unwrap_or_else(|_| Err(super::unreachable("its driver failed")))
+        {
             Ok(pause) => {
                 relay.reached();
                 pause

@@ -185,3 +185,27 @@ impl Writer {
         Code::Unavailable.error(error)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::model::Scope;
+    use crate::store::file::Lock;
+    use crate::store::{Options, Store, Tx, Window};
+
+    #[test]
+    fn work_that_panics_leaves_nothing_behind_and_the_writer_goes_on() {
+        let folder = tempfile::tempdir().unwrap();
+        let lock = Lock::acquire(&folder.path().join("hooklite.db")).unwrap();
+        let options = Options {
+            clock: Default::default(),
+            metrics: Default::default(),
+            public_url: String::new(),
+            sends_email: false,
+        };
+        let store = Store::open(&lock, options).unwrap();
+        let create = |tx: &mut Tx<'_>| tx.create_project("shop".to_owned().try_into().unwrap(), None, None);
+        assert!(store.write::<()>(move |tx| create(tx).map(|_| panic!("on purpose"))).is_err());
+        store.write(create).unwrap();
+        assert_eq!(store.read(|db| db.projects(Scope::Instance, Window::ALL)).unwrap().len(), 1);
+    }
+}

@@ -36,7 +36,8 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::INT).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM)
+            .unwrap();
         self.0.wait().unwrap();
     }
 }

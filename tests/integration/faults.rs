@@ -250,3 +250,13 @@ fn an_idle_daemon_writes_nothing() {
     rig.stop();
     assert!(fs::read(rig.path("hooklite.db")).unwrap() == before);
 }
+
+#[test]
+fn a_stop_that_has_to_write_under_a_reader_says_so() {
+    let mut rig = Rig::new();
+    let _never_closed = fs::File::open(rig.path("hooklite.db")).unwrap();
+    let event = rig.publish(json!({}));
+    rig.stop();
+    assert!(rig.log().contains("while another process has it open") && !rig.path("hooklite.db-wal").exists());
+    assert!(events_in(&rig.path("hooklite.db")).contains(event["id"].text()));
+}
