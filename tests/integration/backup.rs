@@ -18,9 +18,11 @@ fn a_restore_gives_exactly_the_snapshot_and_keeps_what_it_replaced() {
     rig.run(&["backup", "live.db"], 0);
     assert_eq!(rig.path("live.db").metadata().unwrap().mode() & 0o777, 0o600);
     assert!(rig.run(&["backup", "hooklite.db"], 1).contains("the database itself"));
+    assert!(rig.run(&["backup", "config.toml"], 1).contains("not a hooklite database"));
+    rig.run(&["backup", "live.db"], 0);
     assert!(rig.run(&["restore", "live.db"], 1).contains("already running"));
     rig.publish_many("shop", 4);
-    // This leaves a WAL, which the snapshot must include and the restore must keep.
+    // This leaves a WAL, which the restore must keep.
     rig.kill();
     let printed = rig.run(&["restore", "live.db"], 0);
     assert!(printed.contains("keys and secrets"), "{printed}");

@@ -81,6 +81,7 @@ start() {
 }
 stop() { pkill -u hooklite; wait; }
 trap 'pkill -u hooklite || true' EXIT
+timeout 1 hooklite serve || test "$(stat -c %U /var/lib/hooklite/hooklite.db)" = hooklite
 start
 hooklite endpoints create --project-id shop --url "$RECEIVER"
 hooklite events publish --project-id shop --type order.paid --data 1

@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 use tempfile::NamedTempFile;
 
-use super::{Lock, connect, folder_of, inherit_owner, lineage, schema, sibling};
+use super::{Lock, connect, folder_of, inherit_owner, lineage, schema, sibling, size_of};
 use crate::error::Context;
 use crate::model::Time;
 use crate::store::Db;
@@ -23,7 +23,20 @@ pub fn backup(database: &Path, target: &Path) -> Result<()> {
     {
         return Err(Code::Invalid.error("that is the database itself; name another file"));
     }
+    if target.is_dir() {
+        return Err(Code::Invalid.error("that is a folder; name a file in it"));
+    }
+    if size_of(target) > 0 && !is_ours(target) {
+        return Err(Code::Conflict.error("that file exists and is not a hooklite database; name another"));
+    }
     snapshot(&open_beside_daemon(database)?, target, database)
+}
+
+fn is_ours(path: &Path) -> bool {
+    const APPLICATION_ID_OFFSET: u64 = 68;
+    let mut id = [0; 4];
+    File::open(path).and_then(|file| file.read_exact_at(&mut id, APPLICATION_ID_OFFSET)).is_ok()
+        && i32::from_be_bytes(id) == schema::APPLICATION_ID
 }
 
 /// Checks the format and every page of `database`, whether or not a daemon has it.

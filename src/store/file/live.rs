@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use rustix::fs::FallocateFlags;
 
-use super::{Disk, Lock, PRIVATE_MODE, connect, lineage, schema, sibling};
+use super::{Disk, Lock, PRIVATE_MODE, connect, folder_of, inherit_owner, lineage, schema, sibling};
 use crate::error::Context;
 use crate::kernel::SharedFile;
 use crate::metrics::Metrics;
@@ -60,11 +60,15 @@ impl Live {
     pub fn open(lock: &Lock, metrics: Arc<Metrics>) -> Result<Self> {
         let path = lock.database().to_owned();
         let cannot = format!("cannot open {}", path.display());
-        if !path.exists() {
+        let is_new = !path.exists();
+        if is_new {
             lineage::check(&path, None)?;
         }
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).mode(PRIVATE_MODE).open(&path).context(&cannot)?;
+        if is_new {
+            inherit_owner(&path, folder_of(&path))?;
+        }
         lineage::check(&path, Some(&file))?;
         let shared = SharedFile::new(file).context(&cannot)?;
         let mut connection = connect(&path).context(&cannot)?;

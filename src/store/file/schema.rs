@@ -10,7 +10,7 @@ use crate::{Code, Result};
 
 const SCHEMA: &str = include_str!("../../../schema.sql");
 /// "hklt"
-const APPLICATION_ID: i32 = 0x686b_6c74;
+pub const APPLICATION_ID: i32 = 0x686b_6c74;
 
 /// Entry `n` takes a file from format `n + 1` to `n + 2`. `schema.sql` is always the latest format.
 pub const MIGRATIONS: &[&str] = &[];
