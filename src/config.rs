@@ -100,7 +100,14 @@ impl Config {
         let found =
             || usual.into_iter().flatten().find(|path| path.try_exists().unwrap_or(path == Path::new(SYSTEM_CONFIG)));
         let Some(path) = given.map(Path::to_owned).or_else(found) else { return Self::default().checked() };
-        let text = std::fs::read_to_string(&path).context(format_args!("cannot read the config {}", path.display()))?;
+        let text = std::fs::read_to_string(&path).map_err(|error| {
+            let mend = if error.kind() == std::io::ErrorKind::PermissionDenied {
+                "; use sudo, or give your own --config"
+            } else {
+                ""
+            };
+            Code::Unavailable.error(format_args!("cannot read the config {}: {error}{mend}", path.display()))
+        })?;
         let path = std::path::absolute(&path).context("cannot find the config's folder")?;
         Self::parse(&text, &path).map_err(|error| Code::Invalid.error(format_args!("{}: {error}", path.display())))
     }

@@ -67,7 +67,7 @@ impl Client {
     }
 
     fn read(&self, sent: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<String> {
-        let cannot = format!("cannot reach the daemon at {}", self.admin.url);
+        let cannot = format!("cannot reach the daemon at {} (is it running?)", self.admin.url);
         let mut response = sent.context(&cannot)?;
         let text = response.body_mut().with_config().read_to_string().context(&cannot)?;
         if response.status() == 200 {

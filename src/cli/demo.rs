@@ -37,7 +37,7 @@ pub fn run() -> Result<()> {
     });
     let receiver = receiver.context("cannot start the receiver")?;
 
-    let mut signals = std::io::stdout().is_terminal().then(StopSignals::catch).transpose()?;
+    let mut signals = std::io::stdout().is_terminal().then(|| StopSignals::catch(true)).transpose()?;
     let daemon = Daemon::start(&config, Options::default())?;
     let client = Client::new(daemon.admin.clone());
     let shown = Demo::set_up(&client, receiver.address, requests).and_then(|demo| demo.show(&failures_left));

@@ -39,7 +39,11 @@ pub fn run(path: Option<&Path>) -> Result<ExitCode> {
     let source = loaded.as_ref().map(|(.., config)| {
         config.source.as_ref().map_or("no file, so the defaults".into(), |path| path.to_string_lossy())
     });
-    report.add("config", source.map_err(Clone::clone), "Mend the file; config.example.toml describes every key.");
+    report.add(
+        "config",
+        source.map_err(Clone::clone),
+        "Nothing else can be checked without it. config.example.toml describes every key.",
+    );
     if let Ok((outboxes, mailer, config)) = &loaded {
         check_files(&mut report, config);
         for outbox in outboxes {

@@ -168,7 +168,7 @@ impl Flag {
                 .map_or_else(|| Ok(first.to_owned()), read_text)?;
             let problem = |error| match self.kind {
                 Kind::Number => Code::Invalid.error("give a number, or null"),
-                _ => Code::Invalid.error(format_args!("it is not JSON: {error}")),
+                _ => Code::Invalid.error(format_args!("it is not JSON ({error}); for a file, write @FILE")),
             };
             return serde_json::from_str::<&RawValue>(&text).map(|raw| raw.get().to_owned()).map_err(problem);
         }

@@ -39,7 +39,7 @@ pub fn run(Arguments { project_id, secret, profile, port, status }: Arguments, c
         None => builtins().to_vec(),
         Some(name) => vec![builtin(name).cloned().map_or_else(|| derived(&Client::find(config)?, name), Ok)?],
     };
-    let mut signals = StopSignals::catch()?;
+    let mut signals = StopSignals::catch(true)?;
     let key = Arc::new(secret.map(|secret| OnceLock::from(secret.trim().to_owned())).unwrap_or_default());
     let (known, awaits_key) = (key.clone(), project_id.is_some());
     let receiver = Receiver::start(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), None, move |request, out| {
@@ -58,9 +58,10 @@ pub fn run(Arguments { project_id, secret, profile, port, status }: Arguments, c
     let client = Client::find(config)?;
     let input = json!({"projectId": project_id, "url": url, "profile": profile, "description": "hooklite listen"});
     let endpoint = client.call("endpoints.create", input).map_err(|error| match error.message.starts_with("url:") {
-        true => {
-            error.code.error("the daemon does not send to this machine; start it with `hooklite serve --allow-local`")
-        }
+        true => error.code.error(
+            "the daemon does not send to this machine; restart it with --allow-local, or with \
+                 `allow = [\"127.0.0.1\"]` and `allow_http = true` under [network] in its config",
+        ),
         false => error,
     })?;
     let secret = key.get_or_init(|| endpoint["secret"].as_str().unwrap_or_default().to_owned());

@@ -60,7 +60,7 @@ enum Command {
     Listen(listen::Arguments),
     /// Write a compact snapshot of the database, whether or not the daemon is running
     Backup {
-        /// Where to write it. A file that is there is replaced
+        /// Where to write it. An earlier snapshot there is replaced
         file: PathBuf,
     },
     /// Check a copy and put it in place of the database, which is kept. Stop the daemon first

@@ -92,8 +92,11 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     } else {
         render::answer(&answer)
     })?;
-    let failed_test = operation.name == "endpoints.test"
-        && !matches!(json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64), Some(200..=299));
+    let number = |pointer| json::Lookups::new(&answer).scalar(pointer).and_then(Value::as_u64);
+    if operation.name == "events.publish" && !is_set("json") && number("/deliveries") == Some(0) {
+        eprintln!("note: it is stored, but no endpoint of that project takes it");
+    }
+    let failed_test = operation.name == "endpoints.test" && !matches!(number("/status"), Some(200..=299));
     Ok(if failed_test { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -23,7 +23,9 @@ impl Admin {
         let path = sibling(database, ".admin");
         let text = std::fs::read(&path).map_err(|error| {
             let mend = match error.kind() {
-                ErrorKind::NotFound => "the daemon is not running; start it with `hooklite serve`",
+                ErrorKind::NotFound => {
+                    "the daemon is not running; start it with `hooklite serve` or `systemctl start hooklite`"
+                }
                 _ => "use sudo",
             };
             Code::Unavailable

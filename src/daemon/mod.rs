@@ -75,7 +75,8 @@ impl Daemon {
 
         let lock = Lock::acquire(&config.database)?;
         admin_file::remove(&config.database);
-        let listener = listen(config.listen).context(format_args!("cannot listen on {}", config.listen))?;
+        let listener = listen(config.listen)
+            .context(format_args!("cannot listen on {} (`listen` in the config)", config.listen))?;
         let url = format!("http://{}", reachable(listener.local_addr().context("cannot read the port")?));
         let admin = Admin { url, key: new_token("hk_") };
         let (public_url, metrics) =

@@ -1,6 +1,7 @@
 //! The daemon as a process: signals, and what systemd expects to hear.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -15,7 +16,7 @@ use crate::operations::App;
 
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(config: &Config, paused: bool) -> Result<()> {
-    let mut signals = StopSignals::catch()?;
+    let mut signals = StopSignals::catch(false)?;
     let daemon = Daemon::start(config, Options { paused, owns_process: true, ..Options::default() })?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = daemon.admin.url, database = %config.database.display(), paused, "ready");
     tell_systemd(NotifyState::Ready);
@@ -45,31 +46,28 @@ async fn feed_watchdog(app: Arc<App>, interval: Duration) {
     }
 }
 
-/// SIGTERM and SIGINT, caught from the moment this is made.
+/// The signals that ask for a stop, caught from the moment this is made.
 pub struct StopSignals {
     runtime: Runtime,
-    signals: [Signal; 2],
+    signals: Vec<Signal>,
 }
 
 impl StopSignals {
-    pub fn catch() -> Result<Self> {
-        let catch = || -> std::io::Result<Self> {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            let signals = runtime.block_on(async {
-                std::io::Result::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?])
-            })?;
-            Ok(Self { runtime, signals })
-        };
-        catch().context("cannot catch signals")
+    /// SIGTERM and SIGINT. A command that belongs to its terminal takes SIGHUP too; for the daemon that would undo `nohup`.
+    pub fn catch(hangup: bool) -> Result<Self> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_io().build().context("cannot catch signals")?;
+        let kinds =
+            [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hangup.then(SignalKind::hangup));
+        let signals =
+            runtime.block_on(async { kinds.map(signal).collect::<Result<_, _>>() }).context("cannot catch signals")?;
+        Ok(Self { runtime, signals })
     }
 
     pub fn wait(&mut self) {
-        let [terminate, interrupt] = &mut self.signals;
-        self.runtime.block_on(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        });
+        self.runtime.block_on(std::future::poll_fn(|context| {
+            let has_come = self.signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
+            if has_come { Poll::Ready(()) } else { Poll::Pending }
+        }));
     }
 }

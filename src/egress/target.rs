@@ -11,7 +11,7 @@ const MAX_URL_CHARACTERS: usize = 2048;
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`');
 
 const MALFORMED: &str = "give a whole URL, such as https://example.com/webhooks";
-const NOT_HTTPS: &str = "use https (operators: plain http needs `network.allow_http` and `network.allow`)";
+const NOT_HTTPS: &str = "use https (operators: see `serve --allow-local` or `network.allow_http`)";
 const NOT_443: &str = "this profile sends to port 443 only; remove the port";
 
 /// A URL in the form that is saved: the origin normalised, the path and query as they were typed.

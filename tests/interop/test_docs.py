@@ -57,8 +57,7 @@ def test_a_worked_example(folder, profile):
 
 
 def test_the_first_webhook(folder):
-    # A person takes a moment between commands.
-    commands = "".join(blocks("README.md", "A first webhook", "sh")[:1]).replace("\n", "\nsleep 1\n")
+    [commands] = blocks("README.md", "A first webhook", "sh")
     commands = re.sub(r"^cargo install.*", "", commands)
     with shell(folder, commands) as printed:
         wait_for(lambda: "signature verified" in printed())
@@ -79,6 +78,12 @@ def test_other_commands(folder, page, heading, wanted):
     commands = "".join(blocks(page, heading, "sh")).replace("https://example.com", "https://localhost:8700")
     with shell(folder, SERVE + re.sub(r"--follow.*", "--follow &", commands)) as printed:
         assert wanted in printed()
+
+
+def test_the_restore_drill(folder):
+    _, drill = blocks("docs/operations.md", "Restoring", "sh")
+    with shell(folder, f"{SERVE}hooklite backup snapshot.db\n{drill.strip()} &") as printed:
+        wait_for(lambda: "paused=true" in printed())
 
 
 def test_every_link_leads_somewhere():
