@@ -1,19 +1,21 @@
 //! Wiring: starts the parts in order, and stops them in reverse.
 
 mod admin_file;
+mod background;
 mod gear;
 mod housekeeping;
 mod mail;
+mod resources;
 mod service;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use admin_file::Admin;
+use background::Background;
 use gear::Gear;
 pub use mail::Mailer;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use resources::{listen, reachable, share_descriptors, start_runtime};
 pub use service::{StopSignals, serve};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -26,7 +28,7 @@ use crate::clock::{Clock, SWEEP_INTERVAL};
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, Sender};
 use crate::egress::{Egress, Lookup, system_lookup};
-use crate::error::{Context, Vital};
+use crate::error::Context;
 use crate::metrics::Metrics;
 use crate::model::{TokenHash, new_token};
 use crate::operations::App;
@@ -34,10 +36,8 @@ use crate::outbox::{self, Outbox};
 use crate::store::file::{Lock, folder_of};
 use crate::store::{self, Change, Store};
 
-const MAX_API_CONNECTIONS: usize = 1024;
-/// How long a stop waits for requests that are being answered, and then for the background threads.
+/// How long a stop waits for requests that are being answered.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
-const THREAD_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Options {
     /// Answer, but send nothing, expire nothing and leave the outbox alone.
@@ -131,7 +131,7 @@ impl Daemon {
     /// Lets requests and attempts in flight finish, and leaves everything in the one file.
     pub fn stop(self) -> Result<()> {
         self.accepting.abort();
-        self.background.bells.iter().for_each(Bell::stop);
+        self.background.stop();
         let gate = self.gate.clone();
         let closing = self.runtime.spawn(async move { gate.close(REQUEST_PATIENCE).await });
         self.app.dispatcher.iter().for_each(Dispatcher::stop);
@@ -169,91 +169,5 @@ async fn wind_down(app: Arc<App>, gate: Arc<Gate>, gear: Option<Arc<Gear>>) {
         app.sender.egress.sweep();
         gate.sweep();
         gear.iter().for_each(|gear| gear.count(0));
-    }
-}
-
-/// How many API connections and attempts there are descriptors for, so that neither can starve the other.
-fn share_descriptors(max_in_flight: usize) -> (usize, usize) {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    // A connection takes up to four while it is answered; an attempt one, and as many lie idle.
-    let (spare, wanted) = (limit.saturating_sub(64), 4 * MAX_API_CONNECTIONS + 2 * max_in_flight);
-    if spare >= wanted {
-        return (MAX_API_CONNECTIONS, max_in_flight);
-    }
-    let attempts = (spare / 8).clamp(1, max_in_flight);
-    // Most connections are idle and take one. A request that finds none left is refused, and can be sent again.
-    let connections = (spare.saturating_sub(2 * attempts) * 3 / 4).clamp(1, MAX_API_CONNECTIONS);
-    tracing::warn!(
-        limit,
-        wanted,
-        connections,
-        attempts,
-        "few file descriptors; raise the limit with LimitNOFILE or ulimit -n"
-    );
-    (connections, attempts)
-}
-
-/// The runtime ends when the sender is dropped.
-fn start_runtime(blocking_threads: usize) -> Result<(Handle, oneshot::Sender<()>)> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder
-        .enable_all()
-        .max_blocking_threads(blocking_threads)
-        .thread_name("blocking")
-        .build()
-        .context("cannot start")?;
-    let (handle, (end, ended)) = (runtime.handle().clone(), oneshot::channel());
-    let run = move || {
-        let _vital = Vital;
-        let _ = runtime.block_on(ended);
-        // A name lookup may hang for good.
-        runtime.shutdown_background();
-    };
-    std::thread::Builder::new().name("gate".into()).spawn(run).context("cannot start").map(|_| (handle, end))
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let listener = TcpListener::bind(address)?;
-    // The standard library's backlog would drop part of a burst.
-    rustix::net::listen(&listener, 4096)?;
-    listener.set_nonblocking(true).map(|()| listener)
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    address
-}
-
-/// The threads that work beside the API and the dispatcher.
-#[derive(Default)]
-struct Background {
-    bells: Vec<Bell>,
-    /// Each disconnects when its thread ends.
-    ended: Vec<mpsc::Receiver<()>>,
-}
-
-impl Background {
-    fn spawn(&mut self, name: &str, app: &Arc<App>, work: impl FnOnce(&App, &Bell) + Send + 'static) -> Result<Bell> {
-        let (app, bell, (running, ended)) = (app.clone(), Bell::default(), mpsc::channel());
-        self.bells.push(bell.clone());
-        self.ended.push(ended);
-        let ours = bell.clone();
-        let run = move || {
-            let _held = (Vital, running);
-            work(&app, &bell);
-        };
-        std::thread::Builder::new().name(name.into()).spawn(run).context("cannot start a thread").map(|_| ours)
-    }
-
-    /// One that waits on a remote server is left behind; all of them can be cut off at any point.
-    fn wait(&self) {
-        let deadline = std::time::Instant::now() + THREAD_PATIENCE;
-        for ended in &self.ended {
-            let _ = ended.recv_timeout(deadline.saturating_duration_since(std::time::Instant::now()));
-        }
     }
 }

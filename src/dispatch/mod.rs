@@ -4,8 +4,8 @@ mod lane;
 mod recent;
 mod scheduler;
 mod sender;
+mod worker;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,17 +14,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use scheduler::{Scheduler, Start};
 pub use sender::Sender;
 use tokio::sync::Notify;
+use worker::Mailbox;
 
 use crate::clock::SWEEP_INTERVAL;
-use crate::egress::Approach;
 use crate::error::Vital;
-use crate::model::{DeliveryId, EndpointId, Fault, Time};
+use crate::model::{DeliveryId, EndpointId, Time};
 use crate::store::{Change, Haste, Outcome, Store, Tx};
 use crate::{Code, Result};
 
-/// A worker that has had nothing to do for this long ends.
-const WORKER_IDLE_TIME: Duration = Duration::from_secs(20);
-const WORKER_STACK_BYTES: usize = 512 << 10;
 /// The pause before a setback is tried again.
 const SETBACK_DELAY: Duration = Duration::from_secs(1);
 
@@ -45,15 +42,6 @@ struct State {
     /// When the timer task will next wake, by the clock and in real time.
     wake_at: (Time, Instant),
     stopping: bool,
-}
-
-/// A start whose lookup is under way, so that it runs while the worker wakes.
-type Begun = (Start, Result<Approach, Fault>);
-
-#[derive(Default)]
-struct Mailbox {
-    start: Mutex<Option<Begun>>,
-    filled: Condvar,
 }
 
 /// Something that could not be done just now. The delivery stays claimed, so it is not sent again meanwhile.
@@ -185,77 +173,7 @@ impl Dispatcher {
             self.timers_changed.notify_one();
         }
         drop(state);
-        let mut approaches = HashMap::new();
-        for (start, worker) in starts {
-            let approach =
-                approaches.entry(start.route.endpoint.id).or_insert_with(|| self.sender.approach(&start.route)).clone();
-            let mailbox = worker.clone().unwrap_or_default();
-            *mailbox.start.lock() = Some((start, approach));
-            match worker {
-                Some(_) => drop(mailbox.filled.notify_one()),
-                None => self.hire(mailbox),
-            }
-        }
-    }
-
-    fn hire(self: &Arc<Self>, mailbox: Arc<Mailbox>) {
-        let (this, theirs) = (self.clone(), mailbox.clone());
-        let hired = thread::Builder::new()
-            .name("worker".into())
-            .stack_size(WORKER_STACK_BYTES)
-            .spawn(move || this.work(&theirs));
-        if let Err(error) = hired
-            && let Some((start, _)) = mailbox.start.lock().take()
-        {
-            tracing::warn!(kind = %error.kind(), "cannot start a worker");
-            self.finish(&mut self.state.lock(), &start, None, self.sender.clock.now());
-            self.all_finished.notify_all();
-        }
-    }
-
-    fn work(self: &Arc<Self>, mailbox: &Arc<Mailbox>) {
-        let _vital = Vital;
-        let mut next = None;
-        let begin = |start: Start| {
-            let approach = self.sender.approach(&start.route);
-            (start, approach)
-        };
-        while let Some((start, approach)) = next.take().map(begin).or_else(|| self.await_work(mailbox)) {
-            let outcome = self.send(&start, approach);
-            let (mut state, now) = (self.state.lock(), self.sender.clock.now());
-            self.finish(&mut state, &start, outcome, now);
-            next = if state.stopping { None } else { state.scheduler.next_start(now) };
-            if next.is_none() {
-                state.idle.push(mailbox.clone());
-            }
-            self.advance(state, now);
-        }
-    }
-
-    /// `None` when the worker should retire.
-    fn await_work(&self, mailbox: &Arc<Mailbox>) -> Option<Begun> {
-        loop {
-            let mut start = mailbox.start.lock();
-            mailbox.filled.wait_while_for(&mut start, |start| start.is_none(), WORKER_IDLE_TIME);
-            if start.is_some() {
-                return start.take();
-            }
-            drop(start);
-            // If it is no longer listed as idle, work is on its way.
-            let idle = &mut self.state.lock().idle;
-            if let Some(index) = idle.iter().position(|other| Arc::ptr_eq(other, mailbox)) {
-                idle.remove(index);
-                return None;
-            }
-        }
-    }
-
-    /// `None` if the event could not be read, which is no fault of the receiver's.
-    fn send(&self, Start { route, job, .. }: &Start, approach: Result<Approach, Fault>) -> Option<Outcome> {
-        let read = || self.store.read(|db| db.event(job.event_serial)).ok().flatten().map(Arc::new);
-        let (id, body) = job.event.clone().or_else(read).map(|event| (event.id, job.format.body(&event)))?;
-        let (attempt, retry_after) = self.sender.attempt(route, approach, id, &body);
-        Some(Outcome { route: route.clone(), delivery: job.delivery, position: job.position, attempt, retry_after })
+        self.hand_out(starts);
     }
 
     fn finish(self: &Arc<Self>, state: &mut State, start: &Start, outcome: Option<Outcome>, now: Time) {

@@ -1,0 +1,68 @@
+//! What the daemon takes from the system: descriptors, a runtime and its port.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::Result;
+use crate::error::{Context, Vital};
+
+const MAX_API_CONNECTIONS: usize = 1024;
+
+/// How many API connections and attempts there are descriptors for, so that neither can starve the other.
+pub fn share_descriptors(max_in_flight: usize) -> (usize, usize) {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    // A connection takes up to four while it is answered; an attempt one, and as many lie idle.
+    let (spare, wanted) = (limit.saturating_sub(64), 4 * MAX_API_CONNECTIONS + 2 * max_in_flight);
+    if spare >= wanted {
+        return (MAX_API_CONNECTIONS, max_in_flight);
+    }
+    let attempts = (spare / 8).clamp(1, max_in_flight);
+    // Most connections are idle and take one. A request that finds none left is refused, and can be sent again.
+    let connections = (spare.saturating_sub(2 * attempts) * 3 / 4).clamp(1, MAX_API_CONNECTIONS);
+    tracing::warn!(
+        limit,
+        wanted,
+        connections,
+        attempts,
+        "few file descriptors; raise the limit with LimitNOFILE or ulimit -n"
+    );
+    (connections, attempts)
+}
+
+/// The runtime ends when the sender is dropped.
+pub fn start_runtime(blocking_threads: usize) -> Result<(Handle, oneshot::Sender<()>)> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder
+        .enable_all()
+        .max_blocking_threads(blocking_threads)
+        .thread_name("blocking")
+        .build()
+        .context("cannot start")?;
+    let (handle, (end, ended)) = (runtime.handle().clone(), oneshot::channel());
+    let run = move || {
+        let _vital = Vital;
+        let _ = runtime.block_on(ended);
+        // A name lookup may hang for good.
+        runtime.shutdown_background();
+    };
+    std::thread::Builder::new().name("gate".into()).spawn(run).context("cannot start").map(|_| (handle, end))
+}
+
+pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    // The standard library's backlog would drop part of a burst.
+    rustix::net::listen(&listener, 4096)?;
+    listener.set_nonblocking(true).map(|()| listener)
+}
+
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}
