@@ -1,6 +1,10 @@
 //! Requests and answers as the API and the page see them.
 
-use tiny_http::Header;
+use std::borrow::Cow;
+use std::io::Write;
+use std::time::SystemTime;
+
+use tiny_http::{Header, StatusCode};
 
 use crate::error::ErrorBody;
 use crate::{Code, Error, Result};
@@ -37,7 +41,7 @@ impl Request {
 
     pub fn respond(self, reply: Reply) {
         let headers =
-            reply.headers.into_iter().filter_map(|(name, value)| Header::from_bytes(name, value).ok()).collect();
+            reply.headers.iter().filter_map(|(name, value)| Header::from_bytes(*name, &**value).ok()).collect();
         let response =
             tiny_http::Response::new(reply.status.into(), headers, reply.body.as_slice(), Some(reply.body.len()), None);
         // The gate finds the end of an answer by its length. An error means that the client has gone.
@@ -47,23 +51,23 @@ impl Request {
 
 pub struct Reply {
     pub status: u16,
-    pub headers: Vec<(&'static str, String)>,
+    headers: Vec<(&'static str, Cow<'static, str>)>,
     pub body: Vec<u8>,
 }
 
 impl Reply {
     /// Nothing may be cached: answers hold secrets, and the page's assets change with the binary.
-    pub fn new(status: u16, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
+    pub fn new(status: u16, content_type: &'static str, body: impl Into<Vec<u8>>) -> Self {
         let headers = vec![
-            ("Server", "hooklite".to_owned()),
-            ("Content-Type", content_type.to_owned()),
-            ("Cache-Control", "no-store".to_owned()),
-            ("X-Content-Type-Options", "nosniff".to_owned()),
+            ("Server", "hooklite".into()),
+            ("Content-Type", content_type.into()),
+            ("Cache-Control", "no-store".into()),
+            ("X-Content-Type-Options", "nosniff".into()),
         ];
         Self { status, headers, body: body.into() }
     }
 
-    pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+    pub fn with(mut self, name: &'static str, value: impl Into<Cow<'static, str>>) -> Self {
         self.headers.push((name, value.into()));
         self
     }
@@ -78,7 +82,20 @@ impl Reply {
     }
 
     pub fn redirect(to: &str) -> Self {
-        Self::new(303, "text/plain", "").with("Location", to)
+        Self::new(303, "text/plain", "").with("Location", to.to_owned())
+    }
+
+    /// For the gate's own answers, whose headers hold nobody else's text.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let (mut bytes, length) = (Vec::with_capacity(256 + self.body.len()), self.body.len());
+        let (reason, date) =
+            (StatusCode(self.status).default_reason_phrase(), httpdate::HttpDate::from(SystemTime::now()));
+        let _ = write!(bytes, "HTTP/1.1 {} {reason}\r\nDate: {date}\r\nContent-Length: {length}\r\n", self.status);
+        for part in self.headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]).chain(["\r\n"]) {
+            bytes.extend_from_slice(part.as_bytes());
+        }
+        bytes.extend_from_slice(&self.body);
+        bytes
     }
 }
 

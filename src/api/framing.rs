@@ -1,6 +1,6 @@
 //! Finding where a request ends, within the limits.
 
-use std::io::Write;
+use std::ops::Range;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -50,10 +50,22 @@ fn check_body_size(bytes: usize) -> Result<usize, Stop> {
 /// A whole request. Its head is written anew, without its blank line and without what would make
 /// tiny_http read a body, wait, upgrade or chunk.
 pub struct Framed {
-    pub head: Vec<u8>,
+    pub head: String,
     pub body: Vec<u8>,
-    pub is_head: bool,
     pub is_last: bool,
+    /// Where the first such header's value is in `head`.
+    authorization: Option<Range<usize>>,
+}
+
+impl Framed {
+    pub fn method_and_target(&self) -> (&str, &str) {
+        let mut words = self.head.split(' ');
+        (words.next().unwrap_or_default(), words.next().unwrap_or_default())
+    }
+
+    pub fn authorization(&self) -> Option<&str> {
+        self.head.get(self.authorization.clone()?)
+    }
 }
 
 struct Head {
@@ -189,12 +201,9 @@ fn parse_head(bytes: &[u8]) -> Result<Option<(Head, usize)>, Stop> {
         Err(error) => return Err(malformed(&error.to_string())),
     };
     let (method, path) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
-    let mut head = Vec::with_capacity(end + 32);
-    let _ = write!(
-        head,
-        "{method} {} HTTP/1.1\r\n",
-        percent_encoding::utf8_percent_encode(path, percent_encoding::CONTROLS)
-    );
+    let (mut head, mut authorization) = (String::with_capacity(end + 32), None);
+    let path = percent_encoding::utf8_percent_encode(path, percent_encoding::CONTROLS);
+    head.extend([method, " "].into_iter().chain(path).chain([" HTTP/1.1\r\n"]));
     let (mut length, mut expects_continue, mut is_last) = (None, false, request.version == Some(0));
     for header in request.headers.iter() {
         let is = |name: &str| header.name.eq_ignore_ascii_case(name);
@@ -219,11 +228,15 @@ fn parse_head(bytes: &[u8]) -> Result<Option<(Head, usize)>, Stop> {
         } else if is("expect") {
             expects_continue = true;
         } else if !is("upgrade") && !is("te") {
+            head.extend([header.name, ": "]);
+            if is("authorization") {
+                authorization.get_or_insert(head.len()..head.len() + header.value.len());
+            }
             // Another site's cookie may hold bytes at which tiny_http would hang up.
-            let value = header.value.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' });
-            head.extend(header.name.bytes().chain(*b": ").chain(value).chain(*b"\r\n"));
+            head.extend(header.value.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '?' }));
+            head.push_str("\r\n");
         }
     }
-    let framed = Framed { head, body: Vec::new(), is_head: method == "HEAD", is_last };
+    let framed = Framed { head, body: Vec::new(), is_last, authorization };
     Ok(Some((Head { framed, length: length.unwrap_or(Length::Known(0)), expects_continue }, end)))
 }

@@ -1,9 +1,11 @@
 //! The HTTP door. tiny_http serves the requests, but bounds nothing, so it listens on a private
 //! socket behind a gate that owns the port and lets only whole requests of a bounded size through.
+//! A publish needs no thread, so the gate starts it at once.
 
 mod budget;
 mod framing;
 mod gate;
+mod relay;
 mod routes;
 mod server;
 
@@ -12,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use gate::Gate;
+use relay::Relay;
 use routes::Routes;
 use server::Server;
 use tokio::runtime::Handle;
@@ -21,8 +24,8 @@ use crate::web::Site;
 
 /// Starts tiny_http. `folder` holds its socket for a moment.
 pub fn start(app: Arc<App>, runtime: Handle, folder: &Path, max_connections: usize) -> io::Result<Arc<Gate>> {
-    let metrics = app.metrics.clone();
     let routes = Arc::new(Routes { app, runtime, site: Site::default() });
-    let server = Server::start(folder, move |request| routes.answer(request))?;
-    Ok(Gate::new(server, metrics, max_connections))
+    let handler = routes.clone();
+    let server = Server::start(folder, move |request| handler.answer(request))?;
+    Ok(Gate::new(routes, Relay::new(server), max_connections))
 }

@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
+use super::framing::Framed;
 use crate::http::{Reply, Request, decode_segment};
 use crate::model::{Caller, TokenHash};
 use crate::operations::{self, App, Operation, events, openapi};
@@ -20,52 +22,59 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// Runs on the one intake thread, so anything that may block moves to another.
-    pub fn answer(self: &Arc<Self>, request: Request) {
-        let operation =
-            request.path().strip_prefix("/v1/").filter(|_| request.method() == "POST").map(operations::find);
-        if let Some(Ok(operation)) = operation
-            && operation.never_blocks
-            && request.body.len() <= INLINE_BODY_BYTES
-            && let Some(caller) = bearer(&request).ok().and_then(|key| self.app.authenticate_at_once(key))
-        {
-            return call(&self.app, caller.map(|caller| (caller, operation)), request);
+    /// Starts an operation that only queues work, if nothing about it can hold up the gate.
+    pub fn start_at_once(&self, request: &Framed) -> Option<oneshot::Receiver<Reply>> {
+        let (method, target) = request.method_and_target();
+        let operation = operation_at(method, target)?.ok()?;
+        if !operation.never_blocks || request.body.len() > INLINE_BODY_BYTES {
+            return None;
         }
+        let caller = self.app.authenticate_at_once(bearer(request.authorization()).ok()?)?.ok()?;
+        let (done, reply) = oneshot::channel();
+        call(&self.app, &caller, operation, &request.body, move |answer| drop(done.send(answer)));
+        Some(reply)
+    }
+
+    /// Runs on tiny_http's one intake thread, so the work moves to another.
+    pub fn answer(self: &Arc<Self>, mut request: Request) {
         let this = self.clone();
-        self.runtime.spawn_blocking(move || match operation {
-            Some(operation) => {
-                call(&this.app, caller(&this.app, &request).and_then(|caller| Ok((caller, operation?))), request)
-            }
-            None => {
+        self.runtime.spawn_blocking(move || {
+            let Some(operation) = operation_at(request.method(), request.path()) else {
                 let reply = get(&this.app, &this.site, &request).unwrap_or_else(Reply::from);
-                request.respond(reply);
+                return request.respond(reply);
+            };
+            let body = std::mem::take(&mut request.body);
+            match caller(&this.app, &request).and_then(|caller| Ok((caller, operation?))) {
+                Ok((caller, operation)) => call(&this.app, &caller, operation, &body, |reply| request.respond(reply)),
+                Err(error) => request.respond(error.into()),
             }
         });
     }
 }
 
-fn call(app: &App, admitted: Result<(Caller, &Operation)>, mut request: Request) {
-    let body = std::mem::take(&mut request.body);
-    match admitted {
-        Ok((caller, operation)) => {
-            let respond = move |output: Result<Box<dyn operations::Output>>| {
-                request.respond(Reply::json(output.map(|o| (*o).to_json())))
-            };
-            operation.start(app, &caller, &body, Box::new(respond));
-        }
-        Err(error) => request.respond(error.into()),
-    }
+/// `None` if the request is not for an operation.
+fn operation_at(method: &str, path: &str) -> Option<Result<&'static Operation>> {
+    path.strip_prefix("/v1/").filter(|_| method == "POST").map(operations::find)
 }
 
-fn bearer(request: &Request) -> Result<TokenHash> {
-    let parts = request.header("Authorization").and_then(|value| value.split_once(' '));
+fn call(app: &App, caller: &Caller, operation: &Operation, body: &[u8], respond: impl FnOnce(Reply) + Send + 'static) {
+    operation.start(
+        app,
+        caller,
+        body,
+        Box::new(|output| respond(Reply::json(output.map(|output| (*output).to_json())))),
+    );
+}
+
+fn bearer(authorization: Option<&str>) -> Result<TokenHash> {
+    let parts = authorization.and_then(|value| value.split_once(' '));
     let key =
         parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map(|(_, key)| TokenHash::of(key.trim()));
     key.ok_or_else(|| Code::Unauthenticated.error("send a key in the header `Authorization: Bearer <key>`"))
 }
 
 fn caller(app: &App, request: &Request) -> Result<Caller> {
-    app.authenticate(bearer(request)?)
+    app.authenticate(bearer(request.header("Authorization"))?)
 }
 
 /// Everything but the operations.

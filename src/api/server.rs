@@ -1,8 +1,9 @@
 //! tiny_http, on a socket that only this process can reach.
 
 use std::collections::HashMap;
+use std::fmt::Write;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -134,7 +135,7 @@ impl Server {
 
     /// Keeps a body for the handler, and ends its request's head with the ticket for it. Sending it
     /// through tiny_http would cost two copies and two thread switches.
-    pub fn deposit(&self, head: &mut Vec<u8>, body: Vec<u8>) -> Deposit<'_> {
+    pub fn deposit(&self, head: &mut String, body: Vec<u8>) -> Deposit<'_> {
         let ticket = self.last_ticket.fetch_add(1, Ordering::Relaxed);
         self.bodies.lock().insert(ticket, body);
         let _ = write!(head, "Body: {ticket}\r\n\r\n");
