@@ -70,7 +70,7 @@ impl Daemon {
     pub fn start(config: &Config, Options { paused, owns_process, clock, lookup }: Options) -> Result<Self> {
         let (outboxes, mailer) = (Outbox::all(config)?, Mailer::from_config(config)?);
         let (max_connections, max_in_flight) = share_descriptors(config.max_in_flight);
-        let (runtime, end_runtime) = start_runtime(max_connections + max_in_flight)?;
+        let (runtime, end_runtime) = start_runtime(2 * max_connections)?;
         let egress = Egress::new(&config.network, lookup, runtime.clone(), max_in_flight)?;
 
         let lock = Lock::acquire(&config.database)?;

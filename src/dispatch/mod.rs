@@ -1,20 +1,23 @@
 //! What to send next, and the blocking workers that send it.
 
+mod crew;
 mod lane;
-mod recent;
+mod lookups;
 mod scheduler;
 mod sender;
 mod worker;
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use crew::Crew;
+use lookups::Lookups;
+use parking_lot::{Condvar, Mutex};
 use scheduler::{Scheduler, Start};
+use sender::Approach;
 pub use sender::Sender;
 use tokio::sync::Notify;
-use worker::Mailbox;
+use worker::Task;
 
 use crate::clock::SWEEP_INTERVAL;
 use crate::error::Vital;
@@ -37,11 +40,18 @@ pub struct Dispatcher {
 
 struct State {
     scheduler: Scheduler,
-    /// Used last in, first out, so that the surplus retires.
-    idle: Vec<Arc<Mailbox>>,
+    lookups: Lookups,
+    crew: Crew<Task>,
     /// When the timer task will next wake, by the clock and in real time.
     wake_at: (Time, Instant),
     stopping: bool,
+}
+
+impl State {
+    /// When attempts that have begun next need the timer task.
+    fn check_at(&self) -> Option<Instant> {
+        self.lookups.check_at.into_iter().chain(self.crew.check_at()).min()
+    }
 }
 
 /// Something that could not be done just now. The delivery stays claimed, so it is not sent again meanwhile.
@@ -55,12 +65,13 @@ enum Setback {
 impl Dispatcher {
     /// Takes up what the file holds. The caller passes on the store's changes and runs [`Dispatcher::run_timers`].
     pub fn new(store: Arc<Store>, sender: Arc<Sender>, max_in_flight: usize) -> Result<Arc<Self>> {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let (mut scheduler, now) = (Scheduler::new(max_in_flight, cores), sender.clock.now());
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (mut scheduler, now) = (Scheduler::new(max_in_flight), sender.clock.now());
         for endpoint in store.read(|db| db.endpoints_with_work())? {
             scheduler.apply(Change::Due(endpoint), now);
         }
-        let state = Mutex::new(State { scheduler, idle: Vec::new(), wake_at: (now, Instant::now()), stopping: false });
+        let (lookups, crew) = (Lookups::default(), Crew::new(cores));
+        let state = Mutex::new(State { scheduler, lookups, crew, wake_at: (now, Instant::now()), stopping: false });
         let (all_finished, setbacks, timers_changed) = Default::default();
         Ok(Arc::new(Self { store, sender, state, all_finished, setbacks, timers_changed }))
     }
@@ -68,7 +79,8 @@ impl Dispatcher {
     pub fn apply(self: &Arc<Self>, changes: impl Iterator<Item = Change>) {
         let (mut state, now) = (self.state.lock(), self.sender.clock.now());
         changes.for_each(|change| state.scheduler.apply(change, now));
-        self.advance(state, now);
+        self.advance(&mut state, now);
+        self.release(state, Instant::now());
     }
 
     /// Wakes lanes at their due times, for as long as it is polled.
@@ -89,11 +101,15 @@ impl Dispatcher {
                     retry_at.get_or_insert(Instant::now() + SETBACK_DELAY);
                 }
                 state.scheduler.fire_timers(now);
+                for (start, approach) in state.lookups.expire() {
+                    state.send_next(start, approach);
+                }
+                self.advance(&mut state, now);
                 let timer = state.scheduler.next_timer();
-                let wake_at = timer.map(|time| Instant::now() + (time - now).duration()).into_iter().chain(retry_at);
-                state.wake_at = (timer.unwrap_or(Time(i64::MAX)), wake_at.fold(swept + SWEEP_INTERVAL, Instant::min));
-                let wake_at = state.wake_at.1;
-                self.advance(state, now);
+                let times = timer.map(|time| Instant::now() + (time - now).duration()).into_iter().chain(retry_at);
+                let wake_at = times.chain(state.check_at()).fold(swept + SWEEP_INTERVAL, Instant::min);
+                state.wake_at = (timer.unwrap_or(Time(i64::MAX)), wake_at);
+                self.release(state, Instant::now());
                 wake_at
             };
             tokio::select! {
@@ -153,27 +169,37 @@ impl Dispatcher {
         );
     }
 
-    /// Does whatever the scheduler now allows. Workers are woken after the lock is released.
-    fn advance(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Time) {
+    /// Begins whatever the scheduler now allows.
+    fn advance(self: &Arc<Self>, state: &mut State, now: Time) {
         if state.stopping {
             self.all_finished.notify_all();
             return;
         }
-        let mut starts = Vec::new();
         while let Some(start) = state.scheduler.next_start(now) {
-            starts.push((start, state.idle.pop()));
+            match self.sender.target(&start.route) {
+                Some(target) => {
+                    state.crew.queue(start.takes_turns).extend(state.lookups.join(start, target).map(Task::LookUp))
+                }
+                None => state.send_next(start, Approach::default()),
+            }
         }
         while let Some(load) = state.scheduler.next_load() {
             let (this, endpoint) = (self.clone(), load.endpoint);
             let done = move |result: Result<()>| result.unwrap_or_else(|_| this.set_back(Setback::Load(endpoint)));
             self.store.submit(Haste::Now, move |tx| tx.load(&load), done);
         }
-        if let Some(earlier) = state.scheduler.next_timer().filter(|time| *time < state.wake_at.0) {
-            state.wake_at.0 = earlier;
+    }
+
+    /// Brings the timer task's next waking forward, if something is due before it.
+    fn keep_timer(&self, state: &mut State) {
+        let (by_clock, in_real_time) = state.wake_at;
+        state.wake_at = (
+            state.scheduler.next_timer().into_iter().fold(by_clock, Time::min),
+            state.check_at().into_iter().fold(in_real_time, Instant::min),
+        );
+        if state.wake_at != (by_clock, in_real_time) {
             self.timers_changed.notify_one();
         }
-        drop(state);
-        self.hand_out(starts);
     }
 
     fn finish(self: &Arc<Self>, state: &mut State, start: &Start, outcome: Option<Outcome>, now: Time) {

@@ -2,16 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::lane::{Lane, Readiness, Record};
-use super::recent::Recent;
-use crate::model::{Attempt, EndpointId, Time};
+use crate::model::{Attempt, EndpointId, Period, Time};
 use crate::store::{Change, Job, Load, Route};
 
 /// Payload bytes that ready jobs may keep in memory, over all lanes.
 const PAYLOAD_BUDGET: usize = 8 << 20;
 /// Loads run on the writer, so only so many share a commit.
 const LOADS_AT_ONCE: usize = 64;
+/// What shows that a receiver answers at once, and for how long. One such answer is enough, since
+/// under load most attempts also wait for the processor.
+const QUICK: (Duration, Period) = (Duration::from_millis(1), Period::minutes(1));
+/// A first attempt includes a handshake, so it gives only a hint.
+const QUICK_AT_FIRST: (Duration, Period) = (Duration::from_millis(30), Period(250));
 
 /// A lane's claim on a worker. Each rank leaves some workers to those above it, so that receivers
 /// which are known to hang, however many, cannot delay one that answers.
@@ -33,8 +38,9 @@ const RANKS: [Rank; 4] = [Rank::Idle, Rank::Unproven, Rank::Busy, Rank::Doubtful
 pub struct Start {
     pub route: Arc<Route>,
     pub job: Job,
+    /// Its receiver answers at once, and has other attempts in flight.
+    pub takes_turns: bool,
     rank: Rank,
-    at: Time,
 }
 
 #[derive(Default)]
@@ -43,6 +49,8 @@ struct Entry {
     /// Its place among the lanes that can start something.
     place: Option<(Rank, u64)>,
     wake_at: Option<Time>,
+    /// Until when its receiver is expected to answer at once.
+    quick_until: Time,
 }
 
 #[derive(Default)]
@@ -57,13 +65,12 @@ pub struct Scheduler {
     loads_under_way: usize,
     in_flight: usize,
     doubtful_in_flight: usize,
-    recent: Recent,
     bytes: usize,
 }
 
 impl Scheduler {
-    pub fn new(capacity: usize, cores: usize) -> Self {
-        Self { capacity, recent: Recent::new(cores), ..Self::default() }
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -111,44 +118,50 @@ impl Scheduler {
 
     /// The job of the lane that has waited longest, among those that may have a worker.
     pub fn next_start(&mut self, now: Time) -> Option<Start> {
-        self.recent.age(now);
         let heads = RANKS.into_iter().filter_map(|rank| Some((self.lines[rank as usize].first_key_value()?, rank)));
         let ((&ticket, &endpoint), rank) =
             heads.filter(|(_, rank)| self.has_room_for(*rank)).min_by_key(|(head, _)| head.0)?;
         self.lines[rank as usize].remove(&ticket);
-        self.entries.get_mut(&endpoint)?.place = None;
+        let entry = self.entries.get_mut(&endpoint)?;
+        entry.place = None;
+        let takes_turns = rank == Rank::Busy && now < entry.quick_until;
         self.in_flight += 1;
         let (route, job) = self.update(endpoint, now, Lane::start).expect("a lane in line has a job");
         self.doubtful_in_flight += usize::from(rank == Rank::Doubtful);
-        self.recent.add(now);
-        Some(Start { route, job, rank, at: now })
+        Some(Start { route, job, takes_turns, rank })
     }
 
     fn has_room_for(&self, rank: Rank) -> bool {
         let kept_back = match rank {
             Rank::Idle => 0,
             Rank::Unproven => self.capacity / 64,
-            _ if self.recent.is_full() => return false,
             Rank::Doubtful if self.doubtful_in_flight >= self.capacity.div_ceil(2) => return false,
             Rank::Busy | Rank::Doubtful => (self.capacity / 32).max(usize::from(self.capacity > 1)),
         };
         self.in_flight + kept_back < self.capacity
     }
 
+    /// `took` is how long the start kept its worker.
+    pub fn note_pace(&mut self, start: &Start, took: Duration, now: Time) {
+        let Some(Entry { lane, quick_until, .. }) = self.entries.get_mut(&start.route.endpoint.id) else { return };
+        let (most, counts_for) = if lane.record == Record::Untried { QUICK_AT_FIRST } else { QUICK };
+        if took < most {
+            *quick_until = now + counts_for;
+        }
+    }
+
     /// Frees the worker. The delivery stays claimed until it is [`Change::Settled`].
     pub fn finish(&mut self, start: &Start, attempt: Option<&Attempt>, now: Time) {
         self.in_flight -= 1;
-        self.recent.remove(start.at);
         self.doubtful_in_flight -= usize::from(start.rank == Rank::Doubtful);
         self.update(start.route.endpoint.id, now, |lane| lane.finish(start.job.delivery, attempt));
     }
 
     pub fn next_timer(&self) -> Option<Time> {
-        self.timers.first().map(|(time, _)| *time).into_iter().chain(self.recent.room_at()).min()
+        self.timers.first().map(|(time, _)| *time)
     }
 
     pub fn fire_timers(&mut self, now: Time) {
-        self.recent.age(now);
         while let Some(&(_, endpoint)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.update(endpoint, now, |_| ());
         }
@@ -163,7 +176,7 @@ impl Scheduler {
 
     /// Changes a lane, then files it under whatever it now waits for.
     fn update<T>(&mut self, endpoint: EndpointId, now: Time, change: impl FnOnce(&mut Lane) -> T) -> T {
-        let Entry { lane, place, wake_at } = self.entries.entry(endpoint).or_default();
+        let Entry { lane, place, wake_at, .. } = self.entries.entry(endpoint).or_default();
         self.bytes -= lane.bytes;
         let result = change(lane);
         self.bytes += lane.bytes;

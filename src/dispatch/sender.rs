@@ -1,14 +1,14 @@
 //! One attempt: sign, send, and say what happened.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::clock::Clock;
-use crate::egress::{Answer, Approach, Egress, Request};
+use crate::egress::{Answer, Answers, Egress, Request, Target};
 use crate::metrics::Metrics;
-use crate::model::{Attempt, EventId, Fault, name_of};
+use crate::model::{Attempt, EventId, Fault, Period, name_of};
 use crate::profile::Order;
 use crate::store::Route;
 
@@ -20,23 +20,43 @@ pub struct Sender {
     pub metrics: Arc<Metrics>,
 }
 
+/// The first step of an attempt: where it may go.
+#[derive(Default)]
+pub struct Approach {
+    /// `None` if the URL is not allowed.
+    pub target: Option<Arc<Target>>,
+    pub answers: Arc<Answers>,
+    /// The wait for the lookup, which counts towards the attempt's timeout.
+    pub took: Duration,
+}
+
 impl Sender {
-    /// Begins an attempt. Does not block.
-    pub fn approach(&self, route: &Route) -> Result<Approach, Fault> {
-        self.egress.approach(&route.endpoint.settings.url, route.profile.plain_url)
+    pub(super) fn target(&self, route: &Route) -> Option<Arc<Target>> {
+        let parse = || self.egress.target(&route.endpoint.settings.url, route.profile.plain_url).map(Arc::new);
+        route.target.get_or_init(parse).clone()
+    }
+
+    /// A whole attempt outside the queue.
+    pub fn attempt_now(&self, route: &Route, event: EventId, body: &[u8]) -> Attempt {
+        let (target, began) = (self.target(route), Instant::now());
+        let look_up = |target: &Target| {
+            self.egress.resolver.look_up_within(target.host().to_owned(), route.profile.timeout.duration())
+        };
+        let answers = Arc::new(target.as_deref().map(look_up).unwrap_or_default());
+        self.attempt(route, &Approach { target, answers, took: began.elapsed() }, event, body).0
     }
 
     /// Returns the attempt, numbered 1, and the answer's Retry-After.
-    pub fn attempt(
+    pub(super) fn attempt(
         &self,
         route: &Route,
-        approach: Result<Approach, Fault>,
+        approach: &Approach,
         event: EventId,
         body: &[u8],
     ) -> (Attempt, Option<String>) {
-        let (at, began) = (self.clock.now(), Instant::now());
+        let (at, began) = (self.clock.now() - Period(approach.took.as_millis() as i64), Instant::now() - approach.took);
         // A receiver's odd answer must not take a worker with it.
-        let send = std::panic::AssertUnwindSafe(|| self.send(route, &approach?, &event.to_string(), body, began));
+        let send = std::panic::AssertUnwindSafe(|| self.send(route, approach, &event.to_string(), body, began));
         let (answer, error) = match std::panic::catch_unwind(send).unwrap_or(Err(Fault::Protocol)) {
             Ok(answer) => (Some(answer), None),
             Err(fault) => (None, Some(fault)),
@@ -58,13 +78,13 @@ impl Sender {
 
     fn send(
         &self,
-        Route { endpoint, profile }: &Route,
+        Route { endpoint, profile, .. }: &Route,
         to: &Approach,
         id: &str,
         body: &[u8],
         began: Instant,
     ) -> Result<Answer, Fault> {
-        let now = self.clock.now();
+        let (target, now) = (to.target.as_deref().ok_or(Fault::Blocked)?, self.clock.now());
         let post = |order| {
             let signed = profile.sign(&endpoint.secrets, order, id, now, body);
             let custom = endpoint.settings.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -77,7 +97,13 @@ impl Sender {
                 let name = HeaderName::try_from(name).map_err(|_| Fault::Protocol)?;
                 headers.insert(name, HeaderValue::try_from(value).map_err(|_| Fault::Protocol)?);
             }
-            self.egress.post(&Request { to, headers, body, deadline: began + profile.timeout.duration() })
+            self.egress.post(&Request {
+                target,
+                answers: &to.answers,
+                headers,
+                body,
+                deadline: began + profile.timeout.duration(),
+            })
         };
         match post(Order::OldLast)? {
             answer if profile.resends_reordered(&endpoint.secrets, answer.status, now) => post(Order::NewLast),

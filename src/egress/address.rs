@@ -1,8 +1,9 @@
 //! Which addresses a request may go to.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
+use if_addrs::Interface;
 use ipnet::IpNet;
 
 use super::Target;
@@ -64,16 +65,23 @@ fn is_global(address: IpAddr) -> bool {
     is_unicast && !SPECIAL.iter().any(|range| range.contains(&address))
 }
 
-/// If the interfaces cannot be listed, any address may be ours.
-pub fn is_own(address: IpAddr) -> bool {
-    if_addrs::get_if_addrs().map_or(true, |interfaces| interfaces.iter().any(|interface| interface.ip() == address))
+/// This machine's addresses, listed when they are first asked for.
+#[derive(Default)]
+pub struct Own(OnceLock<Option<Vec<Interface>>>);
+
+impl Own {
+    /// If the interfaces cannot be listed, any address may be ours.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let interfaces = self.0.get_or_init(|| if_addrs::get_if_addrs().ok());
+        interfaces.as_ref().is_none_or(|interfaces| interfaces.iter().any(|interface| interface.ip() == address))
+    }
 }
 
 pub fn check(
     address: IpAddr,
     target: &Target,
     network: &Network,
-    is_own: fn(IpAddr) -> bool,
+    is_own: impl Fn(IpAddr) -> bool,
 ) -> Result<(), &'static str> {
     if network.allow.iter().any(|range| range.contains(&address.to_canonical())) {
         return Ok(());
@@ -94,7 +102,7 @@ mod tests {
 
     use super::*;
 
-    fn verdict(address: &str, url: &str, plain: bool, is_own: fn(IpAddr) -> bool) -> Result<(), &'static str> {
+    fn verdict(address: &str, url: &str, plain: bool, is_own: impl Fn(IpAddr) -> bool) -> Result<(), &'static str> {
         let network = Network { allow: vec!["10.1.0.0/16".parse().unwrap()], allow_http: true, ca_file: None };
         check(address.parse().unwrap(), &Target::parse(url, plain, &network).unwrap(), &network, is_own)
     }
@@ -142,6 +150,6 @@ mod tests {
     fn our_own_public_address_passes_on_443_only() {
         assert_eq!(verdict("1.1.1.1", "https://a.example/", false, |_| true), Ok(()));
         assert_eq!(verdict("1.1.1.1", "https://a.example:5432/", false, |_| true), Err(OWN_ADDRESS));
-        assert!(is_own(Ipv4Addr::LOCALHOST.into()));
+        assert!(Own::default().contains(Ipv4Addr::LOCALHOST.into()));
     }
 }

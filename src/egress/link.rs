@@ -81,7 +81,7 @@ impl Link {
     pub fn post(&self, request: &Request<'_>) -> Result<Answer, Miss> {
         let mut message = http::Request::new(request.body);
         *message.method_mut() = http::Method::POST;
-        *message.uri_mut() = request.to.target.uri().clone();
+        *message.uri_mut() = request.target.uri().clone();
         *message.headers_mut() = request.headers.clone();
         self.wire.begin(request.deadline);
         let response = match (self.agent.run(message), self.wire.progress()) {

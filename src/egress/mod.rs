@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 pub use link::Answer;
 use link::{Link, Miss};
 use pool::Pool;
-pub use resolver::{Lookup, system_lookup};
-use resolver::{Pending, Resolver};
+use resolver::Resolver;
+pub use resolver::{Answers, Lookup, system_lookup};
 use rustls::ClientConfig;
 pub use target::Target;
 use ureq::http::HeaderMap;
@@ -31,7 +31,7 @@ const PATIENCE_PER_ADDRESS: Duration = Duration::from_secs(2);
 
 pub struct Egress {
     network: Network,
-    resolver: Resolver,
+    pub resolver: Resolver,
     tls: Arc<ClientConfig>,
     pool: Pool,
 }
@@ -42,15 +42,10 @@ pub struct Vetted {
     pub warning: Option<String>,
 }
 
-/// The first step of an attempt. Attempts that start at the same moment may share one.
-#[derive(Clone)]
-pub struct Approach {
-    target: Arc<Target>,
-    lookup: Arc<Pending>,
-}
-
 pub struct Request<'a> {
-    pub to: &'a Approach,
+    pub target: &'a Target,
+    /// This attempt's lookup of the target's host.
+    pub answers: &'a Answers,
     pub headers: HeaderMap,
     pub body: &'a [u8],
     pub deadline: Instant,
@@ -73,41 +68,42 @@ impl Egress {
     pub fn vet(&self, url: &str, plain: bool) -> Result<Vetted> {
         let refuse = |problem| Code::Invalid.error(problem).at("url");
         let target = Target::parse(url, plain, &self.network).map_err(refuse)?;
-        let warning = match self.resolver.start(target.host()).wait(Instant::now() + SAVE_LOOKUP_TIME) {
-            Some(addresses) => self.check(&target, &addresses).map(|()| None).map_err(refuse)?,
-            None => Some("The host does not resolve yet. Deliveries will be retried until it does.".to_owned()),
-        };
+        let answers = self.resolver.look_up_within(target.host().to_owned(), SAVE_LOOKUP_TIME);
+        self.check(&target, &answers).map_err(refuse)?;
+        let warning = answers
+            .addresses
+            .is_empty()
+            .then(|| "The host does not resolve yet. Deliveries will be retried until it does.".to_owned());
         Ok(Vetted { target, warning })
     }
 
-    /// Checks a saved URL again, since the config may have changed, and starts its lookup. Does not block.
-    pub fn approach(&self, url: &str, plain: bool) -> Result<Approach, Fault> {
-        let target = Target::parse(url, plain, &self.network).map_err(|_| Fault::Blocked)?;
-        Ok(Approach { lookup: self.resolver.start(target.host()), target: Arc::new(target) })
+    /// Checks a saved URL again, since the config may have changed.
+    pub fn target(&self, url: &str, plain: bool) -> Option<Target> {
+        Target::parse(url, plain, &self.network).ok()
     }
 
-    fn check(&self, target: &Target, addresses: &[IpAddr]) -> Result<(), &'static str> {
-        addresses.iter().try_for_each(|&address| address::check(address, target, &self.network, address::is_own))
+    fn check(&self, target: &Target, answers: &Answers) -> Result<(), &'static str> {
+        let is_own = |address| answers.own.contains(address);
+        answers.addresses.iter().try_for_each(|&address| address::check(address, target, &self.network, is_own))
     }
 
     pub fn post(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let target = &request.to.target;
-        let addresses = request.to.lookup.wait(request.deadline).ok_or(Fault::Dns)?;
-        self.check(target, &addresses).map_err(|_| Fault::Blocked)?;
-        if let Some(link) = self.pool.take(target.origin(), &addresses) {
+        let (target, addresses) = (request.target, &request.answers.addresses);
+        self.check(target, request.answers).map_err(|_| Fault::Blocked)?;
+        if let Some(link) = self.pool.take(target.origin(), addresses) {
             match self.exchange(link, request) {
                 // The receiver closed this connection while it lay idle, which is no failure of the receiver's.
                 Err(Miss { unanswered: true, fault }) if fault != Fault::Timeout => {}
                 outcome => return outcome.map_err(|miss| miss.fault),
             }
         }
-        self.exchange(self.connect(request, &addresses)?, request).map_err(|miss| miss.fault)
+        self.exchange(self.connect(request, addresses)?, request).map_err(|miss| miss.fault)
     }
 
     fn exchange(&self, link: Link, request: &Request<'_>) -> Result<Answer, Miss> {
         let answer = link.post(request)?;
         if link.is_reusable() {
-            self.pool.put(request.to.target.origin(), link);
+            self.pool.put(request.target.origin(), link);
         }
         Ok(answer)
     }
@@ -120,8 +116,8 @@ impl Egress {
                 1 => request.deadline,
                 _ => now + (request.deadline.saturating_duration_since(now) / 2).min(PATIENCE_PER_ADDRESS),
             };
-            let address = SocketAddr::new(address.to_canonical(), request.to.target.port());
-            match Link::open(address, &request.to.target, &self.tls, deadline) {
+            let address = SocketAddr::new(address.to_canonical(), request.target.port());
+            match Link::open(address, request.target, &self.tls, deadline) {
                 Ok(link) => return Ok(link),
                 // An address that answered with a bad certificate tells more than one that refused.
                 Err(_) if fault == Fault::Tls => {}

@@ -1,15 +1,15 @@
-//! A lookup for every attempt, with a deadline and no cache.
+//! Name lookups. Nothing is cached.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use url::Host;
+
+use super::address::Own;
 
 /// Turns a name into addresses, and may block for any time. Tests pass their own.
 pub type Lookup = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
@@ -18,63 +18,40 @@ pub fn system_lookup() -> Lookup {
     Arc::new(|name| Ok(dns_lookup::lookup_host(name)?.collect()))
 }
 
+#[derive(Clone)]
 pub struct Resolver {
     lookup: Lookup,
     runtime: Handle,
-    under_way: Arc<Mutex<HashMap<String, Arc<Pending>>>>,
 }
 
-/// A lookup that may still be under way.
-// The standard library's condition variable wakes all waiters in one system call.
+/// What one lookup found, which is nothing if it failed.
 #[derive(Default)]
-pub struct Pending {
-    answers: std::sync::Mutex<Option<Arc<[IpAddr]>>>,
-    answered: Condvar,
-}
-
-impl Pending {
-    /// `None` if there is no address by the deadline.
-    pub fn wait(&self, deadline: Instant) -> Option<Arc<[IpAddr]>> {
-        let time = deadline.saturating_duration_since(Instant::now());
-        let (answers, _) =
-            self.answered.wait_timeout_while(self.answers.lock().ok()?, time, |answers| answers.is_none()).ok()?;
-        answers.clone().filter(|answers| !answers.is_empty())
-    }
+pub struct Answers {
+    pub(super) addresses: Vec<IpAddr>,
+    /// Listing these costs as much as a lookup, so attempts that share one share this too.
+    pub(super) own: Own,
 }
 
 impl Resolver {
     pub fn new(lookup: Lookup, runtime: Handle) -> Self {
-        Self { lookup, runtime, under_way: Arc::default() }
+        Self { lookup, runtime }
     }
 
-    /// Does not block.
-    pub fn start(&self, host: Host<&str>) -> Arc<Pending> {
-        let literal = match host {
-            Host::Ipv4(address) => IpAddr::from(address),
-            Host::Ipv6(address) => IpAddr::from(address),
-            Host::Domain(name) => return self.join_or_start(name),
+    /// `getaddrinfo` has no timeout, so this needs a thread that can be left behind.
+    pub fn look_up(&self, host: &Host) -> Answers {
+        let addresses = match host {
+            Host::Ipv4(address) => vec![(*address).into()],
+            Host::Ipv6(address) => vec![(*address).into()],
+            Host::Domain(name) => {
+                catch_unwind(AssertUnwindSafe(|| (self.lookup)(name))).ok().and_then(Result::ok).unwrap_or_default()
+            }
         };
-        Arc::new(Pending { answers: Some([literal].into()).into(), answered: Condvar::new() })
+        Answers { addresses, own: Own::default() }
     }
 
-    /// `getaddrinfo` has no timeout, so it gets a thread that can be left behind. Sharing it means
-    /// that a name server which hangs costs one thread for each name.
-    fn join_or_start(&self, name: &str) -> Arc<Pending> {
-        let mut under_way = self.under_way.lock();
-        if let Some(pending) = under_way.get(name) {
-            return pending.clone();
-        }
-        let pending = Arc::new(Pending::default());
-        under_way.insert(name.to_owned(), pending.clone());
-        drop(under_way);
-        let (name, lookup, under_way, shared) =
-            (name.to_owned(), self.lookup.clone(), self.under_way.clone(), pending.clone());
-        self.runtime.spawn_blocking(move || {
-            let found = catch_unwind(AssertUnwindSafe(|| lookup(&name))).ok().and_then(Result::ok);
-            under_way.lock().remove(&name);
-            *shared.answers.lock().unwrap_or_else(PoisonError::into_inner) = Some(found.unwrap_or_default().into());
-            shared.answered.notify_all();
-        });
-        pending
+    pub fn look_up_within(&self, host: Host, time: Duration) -> Answers {
+        let (this, (found, answers)) = (self.clone(), mpsc::sync_channel(1));
+        self.runtime.spawn_blocking(move || drop(found.send(this.look_up(&host))));
+        answers.recv_timeout(time).unwrap_or_default()
     }
 }

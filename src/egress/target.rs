@@ -89,7 +89,7 @@ impl Target {
         &self.parsed[..Position::BeforePath]
     }
 
-    pub(super) fn host(&self) -> Host<&str> {
+    pub fn host(&self) -> Host<&str> {
         self.parsed.host().expect("http and https URLs have a host")
     }
 

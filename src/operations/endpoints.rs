@@ -65,7 +65,7 @@ pub struct View {
     pub warning: Option<String>,
 }
 
-pub(super) fn view(db: Db<'_>, Route { endpoint, profile }: Route, now: Time) -> Result<View> {
+pub(super) fn view(db: Db<'_>, Route { endpoint, profile, .. }: Route, now: Time) -> Result<View> {
     let Settings { url, description, event_types, filter, headers, rate_limit, max_in_flight, ordered } =
         endpoint.settings;
     let disabled_reason = match endpoint.state {
@@ -157,7 +157,7 @@ pub fn create(app: &App, caller: &Caller, mut input: Create) -> Result<View> {
         let shown = profile.verifying_key(&secret);
         let endpoint = Endpoint::new(EndpointId(tx.new_serial()), owner, &name, settings, secret, tx.now);
         tx.save_endpoint(&endpoint)?;
-        Ok(View { secret: Some(shown), warning: vetted.warning, ..view(**tx, Route { endpoint, profile }, tx.now)? })
+        Ok(View { secret: Some(shown), warning: vetted.warning, ..view(**tx, Route::new(endpoint, profile), tx.now)? })
     })
 }
 
@@ -194,7 +194,7 @@ pub fn update(app: &App, caller: &Caller, input: Update) -> Result<View> {
     let plain_url = app.store.read(|db| own(db, caller, id))?.profile.plain_url;
     let vetted = input.url.as_deref().map(|url| app.sender.egress.vet(url, plain_url)).transpose()?;
     let (target, warning) = vetted.map(|vetted| (vetted.target, vetted.warning)).unzip();
-    let (view, moved) = change(app, caller, id, move |_, Route { endpoint, profile }| {
+    let (view, moved) = change(app, caller, id, move |_, Route { endpoint, profile, .. }| {
         let mut settings = endpoint.settings.clone();
         let target = target.filter(|target| target.as_str() != settings.url);
         if let Some(target) = &target {
@@ -230,7 +230,7 @@ pub struct Rotate {
 }
 
 pub fn rotate(app: &App, caller: &Caller, input: Rotate) -> Result<View> {
-    let (view, secret) = change(app, caller, input.id, move |tx, Route { endpoint, profile }| {
+    let (view, secret) = change(app, caller, input.id, move |tx, Route { endpoint, profile, .. }| {
         let overlap = profile.overlap_for(input.overlap)?;
         if endpoint.secrets.overlap(tx.now).is_some() && overlap > Period::ZERO {
             let problem = "the last rotation's old secret still signs; retire it first, or give \"0s\" to retire both";
@@ -285,7 +285,7 @@ pub fn test(app: &App, caller: &Caller, ById { id }: ById<EndpointId>) -> Result
     let event = Event::own(EventId::fresh(Serial::at(app.now())), "test", &route.endpoint.owner, &data, app.now());
     let body = route.profile.format(&event, &app.public_url).body(&event);
     let has_room = app.tests_in_flight.fetch_add(1, Ordering::Relaxed) < MAX_TESTS_IN_FLIGHT;
-    let attempt = has_room.then(|| app.sender.attempt(&route, app.sender.approach(&route), event.id, &body).0);
+    let attempt = has_room.then(|| app.sender.attempt_now(&route, event.id, &body));
     app.tests_in_flight.fetch_sub(1, Ordering::Relaxed);
     attempt.ok_or_else(|| {
         Code::Unavailable.error(format_args!("the limit is {MAX_TESTS_IN_FLIGHT} tests at once; try again"))

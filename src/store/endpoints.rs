@@ -1,20 +1,28 @@
 //! Endpoints.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use secrecy::ExposeSecret;
 
 use super::sql::Json;
 use super::{Change, Db, Tx, Window};
+use crate::egress::Target;
 use crate::model::{Endpoint, EndpointId, EndpointState, Owner, Scope, Secrets, Serial, Time};
 use crate::profile::Profile;
 use crate::{Code, Result};
 
 /// An endpoint with its profile: all that sending to it needs.
-#[derive(Clone)]
 pub struct Route {
     pub endpoint: Endpoint,
     pub profile: Profile,
+    /// Its URL as the first attempt parsed it. The network rules cannot change while the daemon runs.
+    pub target: OnceLock<Option<Arc<Target>>>,
+}
+
+impl Route {
+    pub fn new(endpoint: Endpoint, profile: Profile) -> Self {
+        Self { endpoint, profile, target: OnceLock::new() }
+    }
 }
 
 impl Db<'_> {
@@ -49,7 +57,7 @@ impl Db<'_> {
         let profile = self
             .profile(&endpoint.profile)?
             .ok_or_else(|| Code::Unavailable.error("an endpoint's profile is missing"))?;
-        Ok(Some(Route { endpoint: Endpoint { owner, ..endpoint }, profile }))
+        Ok(Some(Route::new(Endpoint { owner, ..endpoint }, profile)))
     }
 
     /// The endpoints that `scope` itself owns, oldest first, its destination included.

@@ -78,7 +78,12 @@ impl Tx<'_> {
         Ok(None)
     }
 
-    fn after_failure(&mut self, outcome: &Outcome, Route { endpoint, profile }: &Route, tries: u32) -> Result<Next> {
+    fn after_failure(
+        &mut self,
+        outcome: &Outcome,
+        Route { endpoint, profile, .. }: &Route,
+        tries: u32,
+    ) -> Result<Next> {
         // What the old URL said does not count against the new one.
         if outcome.route.endpoint.settings.url != endpoint.settings.url {
             return Ok(Next::RetryAt(self.now));

@@ -116,9 +116,22 @@ fn case_11_a_host_that_does_not_resolve_is_saved_with_a_warning_and_retried() {
 #[test]
 fn a_lookup_that_hangs_ends_at_the_deadline() {
     let (rig, hook) = (Rig::steered(""), Hook::answering(204));
-    let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms"}), json!({}));
-    let _hanging = rig.addresses.lock();
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms", "retry": []}), json!({}));
+    let literal = rig.endpoint(&hook.url.replace("localhost", "127.0.0.1"), json!({}));
+    let hanging = rig.addresses.lock();
     assert_eq!(rig.on("endpoints.test", &endpoint)["error"], "dns");
+    // The second joins the lookup that the first left behind.
+    for _ in 0..2 {
+        rig.publish(json!({}));
+        let attempt = &rig.latest(&endpoint, "failed", 1)["history"][0];
+        assert!(attempt["error"] == "dns" && attempt["durationMs"].as_u64() >= Some(100), "{attempt}");
+        rig.latest(&literal, "delivered", 1);
+    }
+    drop(hanging);
+    wait_until("a later lookup to work", || {
+        rig.publish(json!({}));
+        !rig.deliveries(&endpoint, "delivered").is_empty()
+    });
 }
 
 #[test]
