@@ -147,6 +147,9 @@ CREATE TABLE deliveries (
     due_at         INTEGER,                     -- while waiting
     position       INTEGER,                     -- while waiting: its serial, or a new one after a replay
     finished_at    INTEGER,
+    first_at       INTEGER,                     -- these three are attempt 1 if it succeeded, as most do,
+    first_ms       INTEGER,                     -- which spares it a row in `attempts`
+    first_status   INTEGER,
     envelope       TEXT NOT NULL,               -- these two fix the body's bytes for good
     resource_url   TEXT
 ) STRICT;

@@ -28,7 +28,8 @@ fn fill(rig: &mut Rig, count: usize, failed_one_in: u32) {
          SELECT v.serial + 1, v.serial, (SELECT serial FROM targets WHERE rowid = 1 + (v.serial - {first}) / {step} % (SELECT count(*) FROM targets)),
              iif(abs(random()) % {failed_one_in} = 0, 'failed', 'delivered'), 1, v.serial / 1000, 'standard'
          FROM events v WHERE project_id = 'old';
-         INSERT OR IGNORE INTO attempts SELECT serial, 1, finished_at, 20, iif(state = 'failed', 500, 204), NULL, NULL FROM deliveries WHERE finished_at IS NOT NULL;
+         INSERT OR IGNORE INTO attempts SELECT serial, 1, finished_at, 20, 500, NULL, NULL FROM deliveries WHERE state = 'failed';
+         UPDATE deliveries SET first_at = finished_at, first_ms = 20, first_status = 204 WHERE state = 'delivered';
          WITH RECURSIVE hours (hour) AS (SELECT unixepoch() / 3600 - 167 UNION ALL SELECT hour + 1 FROM hours WHERE hour < unixepoch() / 3600)
          INSERT INTO hourly SELECT hour, serial, 1000, 3 FROM hours, targets;
          PRAGMA journal_mode = WAL;",

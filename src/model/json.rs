@@ -111,6 +111,9 @@ pub fn text(json: &str) -> Option<String> {
 
 /// Whether valid JSON nests arrays and objects more than `limit` deep.
 pub fn deeper_than(json: &str, limit: usize) -> bool {
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(limit).is_none() {
+        return false;
+    }
     let mut bytes = json.bytes();
     let mut depth = 0;
     while let Some(byte) = bytes.next() {

@@ -46,7 +46,8 @@ pub struct DeliveryQuery {
 
 impl Db<'_> {
     pub fn delivery(self, id: DeliveryId) -> Result<Option<Delivery>> {
-        let sql = "SELECT v.id, d.endpoint, v.project_id, v.type, d.state, e.state = 'disabled', d.attempts, a.status, a.error,
+        let sql = "SELECT v.id, d.endpoint, v.project_id, v.type, d.state, e.state = 'disabled', d.attempts,
+                          iif(a.number IS NULL, d.first_status, a.status), a.error,
                           max(coalesce(d.due_at, d.serial / 1000), coalesce(e.paused_until, 0)), d.finished_at
                    FROM deliveries d CROSS JOIN events v ON v.serial = d.event CROSS JOIN endpoints e ON e.serial = d.endpoint
                    LEFT JOIN attempts a ON a.delivery = d.serial AND a.number = d.attempts WHERE d.serial = ?1";
@@ -121,8 +122,8 @@ impl Db<'_> {
     }
 
     pub fn history(self, id: DeliveryId) -> Result<Vec<Attempt>> {
-        let sql =
-            "SELECT number, at, duration_ms, status, error, response FROM attempts WHERE delivery = ?1 ORDER BY number";
+        let sql = "SELECT 1, first_at, first_ms, first_status, NULL, NULL FROM deliveries WHERE serial = ?1 AND first_at IS NOT NULL
+                   UNION ALL SELECT number, at, duration_ms, status, error, response FROM attempts WHERE delivery = ?1 ORDER BY 1";
         self.all(sql, [id], |row| {
             let (number, at, duration_ms, status, error, response) = row.try_into()?;
             Ok(Attempt { number, at, duration_ms, status, error, response })

@@ -29,21 +29,37 @@ struct Stored {
 
 impl Tx<'_> {
     pub fn record(&mut self, outcome: &Outcome) -> Result<()> {
-        let (endpoint, delivery) = (outcome.route.endpoint.id, outcome.delivery);
-        let sql = "SELECT state IN ('new', 'waiting'), attempts, tries, coalesce(position, serial) FROM deliveries WHERE serial = ?1";
-        let found = self.one(sql, [delivery], |row| {
-            Ok(Stored { is_open: row.get(0)?, attempts: row.get(1)?, tries: row.get(2)?, position: row.get(3)? })
-        })?;
-        // Either may have been deleted.
-        let again = match (found, self.cached_route(endpoint)?) {
-            (Some(stored), Some(route)) => self.apply(outcome, &route, stored)?,
-            _ => None,
-        };
-        self.changes.push(Change::Settled { endpoint, delivery, again });
+        let again = if self.delivered_at_once(outcome)? { None } else { self.add_attempt(outcome)? };
+        self.changes.push(Change::Settled { endpoint: outcome.route.endpoint.id, delivery: outcome.delivery, again });
         Ok(())
     }
 
+    /// Records the usual outcome, a first attempt that succeeded, in one statement. False for any other.
+    fn delivered_at_once(&mut self, Outcome { route, delivery, attempt, .. }: &Outcome) -> Result<bool> {
+        let sql = "UPDATE deliveries SET state = 'delivered', attempts = 1, finished_at = ?2, first_at = ?3, first_ms = ?4, first_status = ?5
+                   WHERE serial = ?1 AND state = 'new'";
+        if !attempt.succeeded() || self.run(sql, (delivery, self.now, attempt.at, attempt.duration_ms, attempt.status))? == 0 {
+            return Ok(false);
+        }
+        let tally = self.tally(route.endpoint.id);
+        tally.unfinished -= 1;
+        tally.succeeded += 1;
+        Ok(true)
+    }
+
     /// Returns when the delivery is next due.
+    fn add_attempt(&mut self, outcome: &Outcome) -> Result<Option<Time>> {
+        let sql = "SELECT state IN ('new', 'waiting'), attempts, tries, coalesce(position, serial) FROM deliveries WHERE serial = ?1";
+        let found = self.one(sql, [outcome.delivery], |row| {
+            Ok(Stored { is_open: row.get(0)?, attempts: row.get(1)?, tries: row.get(2)?, position: row.get(3)? })
+        })?;
+        // Either may have been deleted.
+        match (found, self.cached_route(outcome.route.endpoint.id)?) {
+            (Some(stored), Some(route)) => self.apply(outcome, &route, stored),
+            _ => Ok(None),
+        }
+    }
+
     fn apply(&mut self, outcome: &Outcome, route: &Route, stored: Stored) -> Result<Option<Time>> {
         let Outcome { delivery, attempt, .. } = outcome;
         let (is_open, number, tries) = (stored.is_open, stored.attempts + 1, stored.tries + 1);
