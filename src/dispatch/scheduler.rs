@@ -38,7 +38,7 @@ const RANKS: [Rank; 4] = [Rank::Idle, Rank::Unproven, Rank::Busy, Rank::Doubtful
 pub struct Start {
     pub route: Arc<Route>,
     pub job: Job,
-    /// Its receiver answers at once, and has other attempts in flight.
+    /// Its receiver answers at once.
     pub takes_turns: bool,
     rank: Rank,
 }
@@ -124,7 +124,7 @@ impl Scheduler {
         self.lines[rank as usize].remove(&ticket);
         let entry = self.entries.get_mut(&endpoint)?;
         entry.place = None;
-        let takes_turns = rank == Rank::Busy && now < entry.quick_until;
+        let takes_turns = now < entry.quick_until;
         self.in_flight += 1;
         let (route, job) = self.update(endpoint, now, Lane::start).expect("a lane in line has a job");
         self.doubtful_in_flight += usize::from(rank == Rank::Doubtful);
