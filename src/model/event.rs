@@ -158,9 +158,13 @@ impl NewEvent {
 
     /// For an event that may be published again: its id, and a fingerprint of what the caller supplied.
     pub fn identity(&self) -> Option<(EventId, [u8; 16])> {
-        let (key, row) = match (&self.idempotency_key, &self.origin) {
-            (Some(key), _) => (Some(key.as_str()), None),
-            (None, origin) => (None, Some(origin.as_ref()?.identity.as_str())),
+        let project = Some(self.project_id.as_str());
+        let id = match (&self.idempotency_key, &self.origin) {
+            (Some(key), _) => EventId::derived(&[project, Some(key), None]),
+            (None, Some(row)) => {
+                EventId::dated(row.written_at.unwrap_or_default(), &[project, None, Some(&row.identity)])
+            }
+            (None, None) => return None,
         };
         let fingerprint = digest(&[
             Some(self.kind.as_str()),
@@ -169,7 +173,7 @@ impl NewEvent {
             self.api_version.as_deref(),
             Some(self.data.as_str()),
         ]);
-        Some((EventId::derived(&[Some(self.project_id.as_str()), key, row]), fingerprint))
+        Some((id, fingerprint))
     }
 }
 

@@ -86,6 +86,11 @@ impl EventId {
         Self(digest(parts))
     }
 
+    /// The same, beginning with a time. Ids that come in order share pages of their index.
+    pub fn dated(time: Time, parts: &[Option<&str>]) -> Self {
+        Self(((time.0 as u128) << 80 | u128::from_be_bytes(digest(parts)) >> 48).to_be_bytes())
+    }
+
     /// Where the event is, if its id is a fresh one.
     pub fn serial(self) -> Serial {
         Serial((u128::from_be_bytes(self.0) >> 64) as i64)

@@ -15,10 +15,10 @@ use crate::{Code, Error, Result, tls};
 
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 /// The table is nearly empty whenever it is analysed, so the planner would scan and sort a whole
-/// backlog for each batch.
+/// backlog for each batch. `created_at` is read as text and is part of the event's id, so its style is fixed.
 const SETTINGS: &str = "SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '2s'; SET LOCAL jit = off;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;";
+    SET LOCAL enable_mergejoin = off; SET LOCAL datestyle = iso;";
 
 pub static BACKEND: Backend = Backend {
     name: "postgres",
