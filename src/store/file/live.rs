@@ -5,13 +5,14 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
+use std::num::NonZeroU64;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Advice, FallocateFlags};
 
 use super::{Disk, Lock, PRIVATE_MODE, connect, folder_of, inherit_owner, lineage, schema, sibling};
 use crate::error::Context;
@@ -24,6 +25,7 @@ use crate::{Code, Result};
 const CHECKPOINT_DELAY: Duration = Duration::from_millis(500);
 /// Publishes wait while a checkpoint runs, so each is kept short.
 const CHECKPOINT_BYTES: u64 = 8 << 20;
+const CACHED_BURST_BYTES: u64 = 3 * CHECKPOINT_BYTES;
 /// Copies may follow each other closely, so the gaps between them are looked for often at first.
 const EAGER_RETRY: Duration = Duration::from_millis(2);
 const EAGER_FOR: Duration = Duration::from_secs(10);
@@ -176,7 +178,18 @@ impl Live {
             return Err(Code::Unavailable.error("the disk is full"));
         }
         let (frames, copied) = self.wal_checkpoint("PRAGMA wal_checkpoint(PASSIVE)")?;
+        self.uncache_burst(size, wanted.saturating_sub(size));
         Ok(frames >= 0 && frames == copied)
+    }
+
+    /// A file that grows this fast is taking payloads, which are seldom read again once sent. Letting
+    /// the older ones leave the page cache spares the application's pages, and reuses warm memory.
+    fn uncache_burst(&self, size: u64, growth: u64) {
+        if let Some(from) = size.checked_sub(CACHED_BURST_BYTES).filter(|_| growth > CHECKPOINT_BYTES / 2) {
+            // Only whole blocks of the cache are dropped, so each range overlaps the last.
+            let length = NonZeroU64::new(growth + CHECKPOINT_BYTES / 4);
+            let _ = rustix::fs::fadvise(self.shared.file(), from, length, Advice::DontNeed);
+        }
     }
 
     /// The frames in the WAL, and how many of them are in the file.
