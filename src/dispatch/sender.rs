@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ureq::http::header::CONTENT_TYPE;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::clock::Clock;
 use crate::egress::{Answer, Answers, Egress, Request, Target};
 use crate::metrics::Metrics;
-use crate::model::{Attempt, EventId, Fault, Period, name_of};
+use crate::model::{Attempt, EventId, Fault, Headers, Period, name_of};
 use crate::profile::Order;
 use crate::store::Route;
 
@@ -86,17 +87,8 @@ impl Sender {
     ) -> Result<Answer, Fault> {
         let (target, now) = (to.target.as_deref().ok_or(Fault::Blocked)?, self.clock.now());
         let post = |order| {
-            let signed = profile.sign(&endpoint.secrets, order, id, now, body);
-            let custom = endpoint.settings.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-            let ours = signed
-                .iter()
-                .map(|(name, value)| (*name, value.as_str()))
-                .chain([("content-type", "application/json")]);
-            let mut headers = HeaderMap::with_capacity(8);
-            for (name, value) in custom.chain(ours) {
-                let name = HeaderName::try_from(name).map_err(|_| Fault::Protocol)?;
-                headers.insert(name, HeaderValue::try_from(value).map_err(|_| Fault::Protocol)?);
-            }
+            let headers =
+                &|| headers(&endpoint.settings.headers, profile.sign(&endpoint.secrets, order, id, now, body));
             self.egress.post(&Request {
                 target,
                 answers: &to.answers,
@@ -110,4 +102,16 @@ impl Sender {
             answer => Ok(answer),
         }
     }
+}
+
+fn headers(custom: &Headers, signed: Vec<(&str, String)>) -> Option<HeaderMap> {
+    let mut headers = HeaderMap::with_capacity(8);
+    for (name, value) in custom.iter() {
+        headers.insert(HeaderName::try_from(name.as_str()).ok()?, value.as_str().try_into().ok()?);
+    }
+    for (name, value) in signed {
+        headers.insert(HeaderName::try_from(name).ok()?, value.try_into().ok()?);
+    }
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Some(headers)
 }

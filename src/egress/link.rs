@@ -82,7 +82,7 @@ impl Link {
         let mut message = http::Request::new(request.body);
         *message.method_mut() = http::Method::POST;
         *message.uri_mut() = request.target.uri().clone();
-        *message.headers_mut() = request.headers.clone();
+        *message.headers_mut() = (request.headers)().ok_or(Miss { fault: Fault::Protocol, unanswered: false })?;
         self.wire.begin(request.deadline);
         let response = match (self.agent.run(message), self.wire.progress()) {
             (Ok(response), _) => response,

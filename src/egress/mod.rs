@@ -46,7 +46,8 @@ pub struct Request<'a> {
     pub target: &'a Target,
     /// This attempt's lookup of the target's host.
     pub answers: &'a Answers,
-    pub headers: HeaderMap,
+    /// Called again if the request has to go on another connection.
+    pub headers: &'a dyn Fn() -> Option<HeaderMap>,
     pub body: &'a [u8],
     pub deadline: Instant,
 }

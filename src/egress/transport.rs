@@ -23,6 +23,7 @@ const TIMEOUT_SLICE: Duration = Duration::from_millis(400);
 const OUTPUT_ROOM: usize = 6 << 10;
 /// Three full TLS records, which is within what rustls buffers.
 const SEND_AT: usize = 48 << 10;
+const USUAL_HEAD_BYTES: usize = 2 << 10;
 const INPUT_ROOM: usize = 1 << 10;
 
 /// The socket, with what the current exchange knows of it.
@@ -203,9 +204,8 @@ impl Transport for Connection {
 
     fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
         self.send()?;
-        // Hundreds of connections wait at once; none of them needs room for a large body meanwhile.
-        self.buffers.output.truncate(2 * OUTPUT_ROOM);
-        self.buffers.output.shrink_to(2 * OUTPUT_ROOM);
+        // Hundreds of connections wait at once; none of them needs room for a request meanwhile.
+        self.buffers.output = Vec::new();
         let amount = self.receive()?;
         self.buffers.input_appended(amount);
         let mut exchange = self.wire.exchange.lock();
@@ -242,8 +242,8 @@ struct SmallBuffers {
 impl Buffers for SmallBuffers {
     fn output(&mut self) -> &mut [u8] {
         if self.output.len() < self.unsent + OUTPUT_ROOM {
-            let is_large = self.unsent > OUTPUT_ROOM;
-            self.output.resize(if is_large { SEND_AT + OUTPUT_ROOM } else { self.unsent + OUTPUT_ROOM }, 0);
+            let is_large = self.unsent > USUAL_HEAD_BYTES;
+            self.output.resize(OUTPUT_ROOM + if is_large { SEND_AT } else { USUAL_HEAD_BYTES }, 0);
         }
         &mut self.output[self.unsent..]
     }
