@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
 use crate::error::Context;
-use crate::model::Period;
+use crate::model::{Period, Settings};
 use crate::{Code, Error, Result};
 
 const SYSTEM_CONFIG: &str = "/etc/hooklite/config.toml";
@@ -19,7 +19,6 @@ const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOS
 const DEFAULT_RETENTION: Period = Period::days(90);
 const DEFAULT_MAX_IN_FLIGHT: usize = 512;
 /// Each attempt in flight is a thread.
-const MOST_IN_FLIGHT: usize = 4096;
 pub const DEFAULT_OUTBOX_TABLE: &str = "webhook_outbox";
 
 #[derive(Clone, Deserialize)]
@@ -145,8 +144,8 @@ impl Config {
         if self.database.as_os_str().is_empty() {
             return Err(Error::invalid("database", "give the path of the database file in the config"));
         }
-        if !(1..=MOST_IN_FLIGHT).contains(&self.max_in_flight) {
-            return Err(Error::invalid("max_in_flight", format_args!("give 1 to {MOST_IN_FLIGHT}")));
+        if !(1..=Settings::MOST_IN_FLIGHT as usize).contains(&self.max_in_flight) {
+            return Err(Error::invalid("max_in_flight", format_args!("give 1 to {}", Settings::MOST_IN_FLIGHT)));
         }
         if self.retention < Period::seconds(1) {
             return Err(Error::invalid("retention", "give at least \"1s\"; the default is \"90d\""));

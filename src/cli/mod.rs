@@ -98,7 +98,9 @@ fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let matches = command().get_matches();
+    // The operations' flags are many, and the daemon would keep their code in memory.
+    let is_serve = std::env::args_os().nth(1).is_some_and(|word| word == "serve");
+    let matches = if is_serve { Arguments::command() } else { command() }.get_matches();
     run(&matches).unwrap_or_else(|error| {
         let verb = matches.subcommand().and_then(|(_, noun)| noun.subcommand());
         match verb.is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(true)))) {

@@ -5,22 +5,27 @@ use crate::bell::Bell;
 use crate::clock::SWEEP_INTERVAL;
 use crate::model::Period;
 use crate::operations::App;
-use crate::store::NotificationKind;
 use crate::store::file::Disk;
+use crate::store::{NotificationKind, Store};
 
 /// Sweeps at the start, each minute, and when `bell` says that something was deleted.
 pub fn run(app: &App, retention: Period, bell: &Bell) {
     let mut disk_reported = false;
     loop {
-        let sweep =
-            || app.store.clear_deleted().and_then(|()| app.store.expire(retention)).and_then(|()| app.store.shrink());
-        if let Err(error) = watch_disk(app, &mut disk_reported).and(sweep()) {
+        if let Err(error) = watch_disk(app, &mut disk_reported).and(sweep(&app.store, retention)) {
             tracing::warn!(%error, "the sweep did not finish");
         }
         if !bell.wait(SWEEP_INTERVAL.min(retention.duration())) {
             return;
         }
     }
+}
+
+fn sweep(store: &Store, retention: Period) -> Result<()> {
+    store.clear_deleted()?;
+    store.expire(retention)?;
+    store.shrink()?;
+    store.forget_routes()
 }
 
 fn watch_disk(app: &App, reported: &mut bool) -> Result<()> {

@@ -53,6 +53,7 @@ pub struct Lane {
     /// When the first delivery that is in the database and not here is due.
     backlog: Option<Time>,
     loading: Loading,
+    is_gone: bool,
     /// Answers since the last timeout.
     answers: u32,
     /// The rate limit's bucket: attempts started and not yet earned back, as of a time.
@@ -116,10 +117,13 @@ impl Lane {
     }
 
     pub fn loaded(&mut self, loaded: Option<Loaded>) {
-        if let (Loading::Asked, Some(Loaded { route, jobs, more_at })) = (std::mem::take(&mut self.loading), loaded) {
-            self.route = Some(route);
-            jobs.into_iter().for_each(|job| self.push(job));
-            more_at.into_iter().for_each(|time| self.due_at(time));
+        match (std::mem::take(&mut self.loading), loaded) {
+            (Loading::Asked, Some(Loaded { route, jobs, more_at })) => {
+                self.route = Some(route);
+                jobs.into_iter().for_each(|job| self.push(job));
+                more_at.into_iter().for_each(|time| self.due_at(time));
+            }
+            (_, loaded) => self.is_gone = loaded.is_none(),
         }
     }
 
@@ -186,11 +190,18 @@ impl Lane {
 
     /// Whether the endpoint is gone and nothing of it is left to do.
     pub fn is_over(&self) -> bool {
-        self.route.is_none() && self.backlog.is_none() && self.claimed.is_empty() && self.loading == Loading::No
+        self.is_gone && self.is_idle()
     }
 
-    /// Frees what a burst left allocated.
+    fn is_idle(&self) -> bool {
+        self.backlog.is_none() && self.claimed.is_empty() && self.loading == Loading::No
+    }
+
+    /// Frees what a burst left allocated. An idle lane keeps only what it has learnt of its receiver.
     pub fn shrink(&mut self) {
+        if self.is_idle() {
+            self.route = None;
+        }
         self.ready.shrink_to_fit();
         self.claimed.shrink_to_fit();
     }

@@ -67,8 +67,8 @@ impl Dispatcher {
     pub fn new(store: Arc<Store>, sender: Arc<Sender>, max_in_flight: usize) -> Result<Arc<Self>> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (mut scheduler, now) = (Scheduler::new(max_in_flight), sender.clock.now());
-        for endpoint in store.read(|db| db.endpoints_with_work())? {
-            scheduler.apply(Change::Due(endpoint), now);
+        for (endpoint, was_failing) in store.read(|db| db.endpoints_with_work())? {
+            scheduler.take_up(endpoint, was_failing, now);
         }
         let (lookups, crew) = (Lookups::default(), Crew::new(cores));
         let state = Mutex::new(State { scheduler, lookups, crew, wake_at: (now, Instant::now()), stopping: false });

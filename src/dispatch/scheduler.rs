@@ -77,6 +77,14 @@ impl Scheduler {
         self.in_flight
     }
 
+    /// An endpoint that had work before this start. One that was failing may hang, until it shows otherwise.
+    pub fn take_up(&mut self, endpoint: EndpointId, was_failing: bool, now: Time) {
+        self.update(endpoint, now, |lane| {
+            lane.record = if was_failing { Record::Hanging } else { Record::Untried };
+            lane.due_at(Time::EPOCH);
+        });
+    }
+
     pub fn apply(&mut self, change: Change, now: Time) {
         match change {
             Change::Queued(route, mut job) => {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Serial, TenantId, name_of};
+use super::{Endpoint, Serial, TenantId, name_of};
 use crate::{Code, Result};
 
 #[derive(Debug, Clone)]
@@ -155,6 +155,15 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Whether the endpoint and its deliveries are the caller's to see. The single destination is the
+    /// application's own, so a link does not show it.
+    pub fn reaches(&self, endpoint: &Endpoint) -> bool {
+        match endpoint.owner.scope {
+            Scope::Instance => self.role == Role::Admin,
+            scope => self.scope.contains(scope) && !(endpoint.is_destination && self.guest.is_some()),
+        }
+    }
+
     pub fn require(&self, need: Need) -> Result<()> {
         if self.guest.is_some() && need != Need::Manage {
             Err(Code::Forbidden.error("a link lets you manage endpoints and deliveries, and nothing else"))

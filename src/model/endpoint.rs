@@ -61,6 +61,8 @@ pub struct Settings {
 
 impl Settings {
     pub const DEFAULT_MAX_IN_FLIGHT: u32 = 32;
+    /// For one endpoint, and for the whole daemon.
+    pub const MOST_IN_FLIGHT: u32 = 4096;
 
     pub fn new(url: String) -> Self {
         Self {

@@ -30,12 +30,8 @@ fn sources(
     let Some(scope) = named.find(db, caller.scope)?.map(|owner| owner.scope) else {
         return Ok((Scope::Instance, Vec::new()));
     };
-    let hidden = scope
-        .project()
-        .filter(|_| caller.guest.is_some())
-        .map(|project| db.destination(project))
-        .transpose()?
-        .flatten();
+    let destination = scope.project().map(|project| db.destination(project)).transpose()?.flatten();
+    let hidden = destination.filter(|found| !caller.reaches(found));
     let mut sources: Vec<_> = db.endpoint_ids(scope)?.into_iter().map(whole).collect();
     // A delivery has its endpoint's scope, so the workspace's part is only for those who reach the workspace.
     if let Scope::Project { project, workspace: Some(workspace) } = scope

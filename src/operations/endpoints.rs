@@ -10,7 +10,7 @@ use super::paging::{List, paged_input};
 use super::settings::{Create, Update};
 use super::{App, ById, DELETED, Deleted};
 use crate::model::{Attempt, Caller, DisabledReason, Endpoint, EndpointId, EndpointState, Event, EventId, Filter};
-use crate::model::{Period, Role, Scope, Secrets, Serial, Settings, TenantId, Time, TypePattern};
+use crate::model::{Period, Scope, Secrets, Serial, Settings, TenantId, Time, TypePattern};
 use crate::profile::{Algorithm, DEFAULT_PROFILE, public_key};
 use crate::store::{Db, Health, Route, Tx};
 use crate::{Code, Error, Result};
@@ -102,10 +102,7 @@ pub(super) fn view(db: Db<'_>, Route { endpoint, profile, .. }: Route, now: Time
 
 /// The endpoint, if the caller may see its deliveries.
 pub(super) fn reachable(db: Db<'_>, caller: &Caller, id: EndpointId) -> Result<Option<Route>> {
-    Ok(db.route(id)?.filter(|Route { endpoint, .. }| match endpoint.owner.scope {
-        Scope::Instance => caller.role == Role::Admin,
-        scope => caller.scope.contains(scope) && !(endpoint.is_destination && caller.guest.is_some()),
-    }))
+    Ok(db.route(id)?.filter(|route| caller.reaches(&route.endpoint)))
 }
 
 fn own(db: Db<'_>, caller: &Caller, id: EndpointId) -> Result<Route> {

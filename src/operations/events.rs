@@ -5,10 +5,10 @@ use std::time::Instant;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::App;
 use super::paging::{List, paged_input};
-use super::{App, Done};
 use crate::model::{Caller, Event, EventId, Need, NewEvent, Scope, Serial, TenantId};
-use crate::store::{EventQuery, Haste, Published, Tx, Window};
+use crate::store::{Done, EventQuery, Haste, Published, Tx, Window};
 use crate::{Code, Error, Result};
 
 pub const MAX_BATCH: usize = 1000;

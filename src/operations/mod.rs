@@ -21,8 +21,8 @@ mod table;
 pub mod webhooks;
 
 use std::any::Any;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, mpsc};
 
 pub use auth::SESSION_TIME;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -30,12 +30,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use table::{find, table};
 
+use crate::Result;
 use crate::clock::Clock;
 use crate::dispatch::{Dispatcher, Sender};
 use crate::metrics::Metrics;
 use crate::model::{Caller, Need, Time, TokenHash};
-use crate::store::Store;
-use crate::{Code, Result};
+use crate::store::{Done, Store, wait_for};
 
 /// What operations work on.
 pub struct App {
@@ -64,10 +64,8 @@ impl App {
 
     /// Runs an operation as the API would, for a door that knows its result's type.
     pub fn call<O: 'static>(&self, caller: &Caller, name: &str, input: &serde_json::Value) -> Result<O> {
-        let (done, result) = mpsc::sync_channel(1);
-        find(name)?.start(self, caller, input.to_string().as_bytes(), Box::new(move |output| drop(done.send(output))));
-        let output: Box<dyn Any> =
-            result.recv().map_err(|_| Code::Unavailable.error("the operation was cut short"))??;
+        let (operation, input) = (find(name)?, input.to_string());
+        let output: Box<dyn Any> = wait_for(|done| operation.start(self, caller, input.as_bytes(), done))?;
         Ok(*output.downcast().expect("the door asks for the operation's own type"))
     }
 }
@@ -83,7 +81,6 @@ impl<T: Serialize + Any + Send> Output for T {
     }
 }
 
-pub type Done<T> = Box<dyn FnOnce(Result<T>) + Send>;
 type Run = Box<dyn Fn(&App, &Caller, &[u8], Done<Box<dyn Output>>) + Send + Sync>;
 
 pub struct Operation {

@@ -91,7 +91,7 @@ pub fn health(app: &App, caller: &Caller, input: Filter) -> Result<List<ProjectH
         select(db, caller, input)?.try_map(|project| {
             let hidden = db
                 .destination(project.serial)?
-                .filter(|found| caller.guest.is_some() || !super::webhooks::is_configured(found));
+                .filter(|found| !caller.reaches(found) || !super::webhooks::is_configured(found));
             let mut ids = db.endpoint_ids(project.scope())?;
             ids.retain(|id| hidden.as_ref().is_none_or(|hidden| hidden.id != *id));
             let (disabled_endpoints, health) = (db.count_disabled(&ids)?, db.health(&ids, app.now())?);

@@ -9,7 +9,6 @@ use crate::profile::{Algorithm, Profile};
 use crate::{Error, Result};
 
 const MAX_EVENT_TYPES: usize = 500;
-const MOST_IN_FLIGHT: u32 = 4096;
 
 /// Defines an input with these members and then the settings. serde cannot flatten into a struct
 /// that refuses unknown members.
@@ -98,8 +97,8 @@ fn check(settings: Settings) -> Result<Settings> {
     if settings.rate_limit.is_some_and(|rate| !(0.001..=1e6).contains(&rate)) {
         return Err(Error::invalid("rateLimit", "give 0.001 to 1,000,000 attempts a second, or none for no limit"));
     }
-    if !(1..=MOST_IN_FLIGHT).contains(&settings.max_in_flight) {
-        return Err(Error::invalid("maxInFlight", format_args!("give 1 to {MOST_IN_FLIGHT}")));
+    if !(1..=Settings::MOST_IN_FLIGHT).contains(&settings.max_in_flight) {
+        return Err(Error::invalid("maxInFlight", format_args!("give 1 to {}", Settings::MOST_IN_FLIGHT)));
     }
     settings.filter.check().map(|()| settings)
 }

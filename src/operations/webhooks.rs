@@ -166,24 +166,14 @@ pub fn deliveries(
         )
     })?;
     List::whole(latest).try_map(|delivery| {
-        let crate::store::Delivery {
-            event_id,
-            status,
-            attempts,
-            last_status,
-            created_at,
-            next_attempt_at,
-            delivered_at,
-            ..
-        } = delivery;
         Ok(DestinationDelivery {
-            id: event_id,
-            status,
-            attempts,
-            last_status,
-            created_at,
-            next_attempt_at,
-            delivered_at,
+            id: delivery.event_id,
+            status: delivery.status,
+            attempts: delivery.attempts,
+            last_status: delivery.last_status,
+            created_at: delivery.created_at,
+            next_attempt_at: delivery.next_attempt_at,
+            delivered_at: delivery.delivered_at,
         })
     })
 }

@@ -2,7 +2,6 @@
 //! the two, the row's identity makes it the same event again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
 use std::time::Duration;
 
 use super::{Outbox, Table};
@@ -10,7 +9,7 @@ use crate::Result;
 use crate::bell::Bell;
 use crate::model::{Period, Time};
 use crate::operations::{App, events};
-use crate::store::NotificationKind;
+use crate::store::{NotificationKind, wait_for};
 
 const IDLE_POLL: Duration = Duration::from_millis(50);
 /// Leaves the application's writers a turn between our deletes.
@@ -76,10 +75,8 @@ impl Relay<'_> {
         let count = rows.len();
         if count > 0 {
             let (keys, events): (Vec<_>, _) = rows.into_iter().map(|row| (row.key(), row.into_event())).unzip();
-            let (done, results) = mpsc::sync_channel(1);
-            events::publish_each(app, events, Box::new(move |results| drop(done.send(results))));
             // If our own database cannot be written, that is reported there and is no fault of the outbox's.
-            let Ok(Ok(results)) = results.recv() else { return Ok(RETRY_DELAY) };
+            let Ok(results) = wait_for(|done| events::publish_each(app, events, done)) else { return Ok(RETRY_DELAY) };
             let errors = results.into_iter().map(|result| Some(result.err()?.message));
             let settled: Vec<_> = keys.into_iter().zip(errors).collect();
             if table.settle(&settled)? == 0 {

@@ -22,14 +22,9 @@ pub struct CatalogueEntry {
 impl Db<'_> {
     /// The saved types and those that were published in `scope`, by name.
     pub fn event_types(self, scope: Option<Scope>) -> Result<Vec<CatalogueEntry>> {
-        let (within, serial) = match scope {
-            None => ("?1 IS NOT NULL", None),
-            Some(Scope::Instance) => ("?1 IS NULL", None),
-            Some(Scope::Workspace(serial)) => {
-                ("project IN (SELECT serial FROM projects WHERE workspace = ?1)", Some(serial))
-            }
-            Some(Scope::Project { project, .. }) => ("project = ?1", Some(project)),
-        };
+        let of_workspace = "project IN (SELECT serial FROM projects WHERE workspace = ?1)";
+        let (within, serial) =
+            scope.map_or(("?1 IS NOT NULL", None), |scope| scope.within(of_workspace, "project = ?1"));
         let seen = format!("SELECT DISTINCT type, NULL, NULL FROM seen_types WHERE {within} ORDER BY type LIMIT ?2");
         let entry = |row: &rusqlite::Row<'_>| {
             let example = row.get::<_, Option<String>>(2)?.map(Payload::trusted);

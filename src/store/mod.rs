@@ -58,6 +58,7 @@ const SLICE: u32 = 500;
 
 /// Readers hold this for reading; a checkpoint takes it to wait them out. `None` once closed.
 type Readers = RwLock<Option<r2d2::Pool<SqliteConnectionManager>>>;
+pub type Done<T> = Box<dyn FnOnce(Result<T>) + Send>;
 type Observer = Box<dyn Fn(&mut Vec<Change>) + Send + Sync>;
 
 pub struct Options {
@@ -138,9 +139,7 @@ impl Store {
 
     /// Runs `work`, all or nothing, and returns once that is on disk.
     pub fn write<T: Send + 'static>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static) -> Result<T> {
-        let (done, result) = mpsc::sync_channel(1);
-        self.submit(Haste::Now, |tx| tx.atomically(work), move |outcome| drop(done.send(outcome)));
-        result.recv().unwrap_or_else(|_| Err(stopping()))
+        wait_for(|done| self.submit(Haste::Now, |tx| tx.atomically(work), done))
     }
 
     /// Queues `work` for the next commit; `done` then runs on the writer's thread and must not block.
@@ -173,6 +172,14 @@ impl Store {
         result.recv_timeout(patience).map_err(|_| Code::Unavailable.error("the writer is not moving"))
     }
 
+    /// Keeps the writer's memory to the projects that are in use.
+    pub fn forget_routes(&self) -> Result<()> {
+        self.write(|tx| {
+            tx.memory.forget();
+            Ok(())
+        })
+    }
+
     /// Commits what is queued and leaves everything in the one file.
     pub fn close(&self) -> Result<()> {
         self.shared.queue.close();
@@ -184,6 +191,13 @@ impl Drop for Store {
     fn drop(&mut self) {
         let _ = self.close();
     }
+}
+
+/// Blocks until the work that `start` begins is done.
+pub fn wait_for<T: Send + 'static>(start: impl FnOnce(Done<T>)) -> Result<T> {
+    let (done, result) = mpsc::sync_channel(1);
+    start(Box::new(move |outcome| drop(done.send(outcome))));
+    result.recv().unwrap_or_else(|_| Err(Code::Unavailable.error("the work was cut short; try again")))
 }
 
 fn stopping() -> Error {

@@ -38,14 +38,10 @@ pub struct Notification {
 
 impl Db<'_> {
     pub fn notifications(self, scope: Scope, window: Window) -> Result<Vec<Notification>> {
-        let (within, serial) = match scope {
-            Scope::Instance => ("?3 IS NULL", None),
-            Scope::Workspace(serial) => ("workspace = ?3", Some(serial)),
-            Scope::Project { project, .. } => ("project = ?3", Some(project)),
-        };
+        let (within, serial) = scope.within("workspace = ?1", "project = ?1");
         self.notifications_where(
-            &format!("{within} AND serial < ?1 ORDER BY serial DESC LIMIT ?2"),
-            (window.before, window.limit, serial),
+            &format!("{within} AND serial < ?2 ORDER BY serial DESC LIMIT ?3"),
+            (serial, window.before, window.limit),
         )
     }
 

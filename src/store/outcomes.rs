@@ -38,7 +38,9 @@ impl Tx<'_> {
     fn delivered_at_once(&mut self, Outcome { route, delivery, attempt, .. }: &Outcome) -> Result<bool> {
         let sql = "UPDATE deliveries SET state = 'delivered', attempts = 1, finished_at = ?2, first_at = ?3, first_ms = ?4, first_status = ?5
                    WHERE serial = ?1 AND state = 'new'";
-        if !attempt.succeeded() || self.run(sql, (delivery, self.now, attempt.at, attempt.duration_ms, attempt.status))? == 0 {
+        if !attempt.succeeded()
+            || self.run(sql, (delivery, self.now, attempt.at, attempt.duration_ms, attempt.status))? == 0
+        {
             return Ok(false);
         }
         let tally = self.tally(route.endpoint.id);

@@ -65,8 +65,9 @@ struct Candidate {
 }
 
 impl Db<'_> {
-    pub fn endpoints_with_work(self) -> Result<Vec<EndpointId>> {
-        self.column("SELECT endpoint FROM health WHERE unfinished > 0", [])
+    /// Each with whether its last attempt failed.
+    pub fn endpoints_with_work(self) -> Result<Vec<(EndpointId, bool)>> {
+        self.all("SELECT endpoint, failures > 0 FROM health WHERE unfinished > 0", [], |row| row.try_into())
     }
 
     /// The front of an endpoint's line, with at least `count` deliveries if there are that many.

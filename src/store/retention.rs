@@ -11,13 +11,15 @@ const SPARE_PAGES: u32 = 256;
 const VACUUM_SLICE_PAGES: u32 = 128;
 /// Rows that one read looks through.
 const SCAN_ROWS: u32 = 20_000;
+/// What a delivery's retention counts from: its end, or else when it was last queued.
+const SINCE: &str = "coalesce(finished_at, position / 1000, serial / 1000)";
 
 impl Db<'_> {
     /// Of the next old deliveries after `after`: the last, and the first that retention applies to.
     fn scan_deliveries(self, after: Serial, cutoff: Time) -> Result<(Option<Serial>, Option<Serial>)> {
-        let sql = "SELECT max(serial), min(serial) FILTER (WHERE since <= ?3) FROM (
-                       SELECT serial, coalesce(finished_at, position / 1000, serial / 1000) AS since FROM deliveries
-                       WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?4)";
+        let sql = &format!(
+            "SELECT max(serial), min(serial) FILTER (WHERE since <= ?3) FROM (
+             SELECT serial, {SINCE} AS since FROM deliveries WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?4)");
         Ok(self.one(sql, (after, Serial::at(cutoff), cutoff, SCAN_ROWS), |row| row.try_into())?.unwrap_or_default())
     }
 }
@@ -25,16 +27,17 @@ impl Db<'_> {
 impl Tx<'_> {
     /// Applies retention to a slice of the deliveries made after `after`. Returns the last that it looked at.
     fn expire_deliveries(&mut self, after: Serial, cutoff: Time) -> Result<Option<Serial>> {
-        let sql = "SELECT serial, event, endpoint, finished_at, coalesce(position, serial) FROM deliveries
-                   WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?3";
+        let sql = &format!(
+            "SELECT serial, event, endpoint, finished_at IS NOT NULL, {SINCE} <= ?4 FROM deliveries
+             WHERE serial > ?1 AND serial < ?2 ORDER BY serial LIMIT ?3"
+        );
         let (mut freed, mut last) = (0, None);
-        for row in self.all(sql, (after, Serial::at(cutoff), SLICE), |row| row.try_into())? {
-            let (id, event, endpoint, finished_at, queued): (DeliveryId, Serial, EndpointId, Option<Time>, Serial) =
-                row;
-            if finished_at.is_some_and(|finished_at| finished_at <= cutoff) {
+        for row in self.all(sql, (after, Serial::at(cutoff), SLICE, cutoff), |row| row.try_into())? {
+            let (id, event, endpoint, is_finished, is_old): (DeliveryId, Serial, EndpointId, bool, bool) = row;
+            if is_old && is_finished {
                 self.delete_delivery(id)?;
                 freed += self.delete_event_if_unused(event)?;
-            } else if finished_at.is_none() && queued.time() <= cutoff && self.give_up(endpoint, id)? {
+            } else if is_old && self.give_up(endpoint, id)? {
                 self.options.metrics.dead_letters.inc();
             }
             last = Some(id.0);

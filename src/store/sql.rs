@@ -146,4 +146,13 @@ impl Scope {
     pub(super) fn columns(self) -> (Option<Serial>, Option<Serial>) {
         (self.project(), self.workspace().filter(|_| self.project().is_none()))
     }
+
+    /// The condition that a row lies within this scope, and the value for the `?1` in it.
+    pub(super) fn within(self, of_workspace: &'static str, of_project: &'static str) -> (&'static str, Option<Serial>) {
+        match self {
+            Self::Instance => ("?1 IS NULL", None),
+            Self::Workspace(workspace) => (of_workspace, Some(workspace)),
+            Self::Project { project, .. } => (of_project, Some(project)),
+        }
+    }
 }

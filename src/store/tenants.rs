@@ -75,13 +75,9 @@ impl Db<'_> {
     }
 
     pub fn projects(self, scope: Scope, window: Window) -> Result<Vec<Project>> {
-        let (within, serial) = match scope {
-            Scope::Instance => ("?3 IS NULL", None),
-            Scope::Workspace(serial) => ("p.workspace = ?3", Some(serial)),
-            Scope::Project { project, .. } => ("p.serial = ?3", Some(project)),
-        };
-        let sql = format!("{PROJECTS} AND {within} AND p.serial < ?1 ORDER BY p.serial DESC LIMIT ?2");
-        self.all(&sql, (window.before, window.limit, serial), project)
+        let (within, serial) = scope.within("p.workspace = ?1", "p.serial = ?1");
+        let sql = format!("{PROJECTS} AND {within} AND p.serial < ?2 ORDER BY p.serial DESC LIMIT ?3");
+        self.all(&sql, (serial, window.before, window.limit), project)
     }
 
     pub fn workspaces(self, window: Window) -> Result<Vec<Workspace>> {

@@ -35,8 +35,7 @@ impl Memory {
     }
 
     pub fn forget(&mut self) {
-        self.routes.clear();
-        self.audiences.clear();
+        (self.routes, self.audiences) = Default::default();
     }
 }
 

@@ -34,6 +34,29 @@ fn case_18_receivers_that_never_answer_leave_workers_for_one_that_does() {
 }
 
 #[test]
+fn receivers_that_failed_before_a_restart_leave_workers_for_an_untried_one() {
+    let (mut rig, failing, (hanging, _latch)) =
+        (Rig::with("max_in_flight = 16"), Hook::answering(500), Hook::held(204));
+    let tuning = json!({"timeout": "60s", "retry": ["1h", "1h"]});
+    let dead = [(); 20].map(|()| rig.tuned_endpoint(&failing.url, tuning.clone(), json!({"projectId": "dead"})));
+    rig.publish_many("dead", 1);
+    dead.iter().for_each(|endpoint| drop(rig.latest(endpoint, "pending", 1)));
+    rig.stop();
+    rig.start_as(rig.command(&["serve", "--paused"]));
+    dead.iter()
+        .for_each(|endpoint| drop(rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hanging.url}))));
+    rig.publish_many("dead", 5);
+    rig.stop();
+    rig.start();
+    hanging.hit(8);
+    let endpoint = rig.endpoint(&failing.url, json!({}));
+    failing.answer_with(204);
+    rig.publish(json!({}));
+    rig.drain(&endpoint);
+    assert_eq!(hanging.count(), 8);
+}
+
+#[test]
 fn timeouts_shrink_a_lane_to_one() {
     let (rig, (hook, _latch)) = (Rig::new(), Hook::held(204));
     let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms", "retry": []}), json!({}));
