@@ -43,6 +43,10 @@ pub fn throughput() {
     measure("to 1 of 100 endpoints, by filter", &filtered, 0, count, |rig| publish(rig, count, 1000));
     measure("to an ordered endpoint", &[json!({"ordered": true})], 0, count / 10, |rig| publish(rig, count / 10, 1000));
     measure("100 KB events", &one, 0, count / 10, |rig| publish(rig, count / 10, 100_000));
+    spread_over(100, 0, count, "over 100 projects");
+    measure("to 10 endpoints that answer in 2 ms", &vec![json!({}); 10], 2, count, |rig| {
+        publish(rig, count / 10, 1000)
+    });
     spread_over(100, 100, count / 2, "100 endpoints that answer in 100 ms");
 }
 

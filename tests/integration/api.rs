@@ -195,6 +195,31 @@ fn case_30_input_as_people_save_or_type_it_gives_the_clean_result() {
 }
 
 #[test]
+fn a_publish_gets_the_same_answer_from_the_gate_and_through_tiny_http() {
+    let rig = Rig::new();
+    let keyed = |data| event(json!({"idempotencyKey": "k", "data": data})).to_string();
+    rig.client.post("events.publish", &keyed(1)).unwrap();
+    for (role, body, status) in [
+        ("publisher", keyed(1), 200),
+        ("publisher", keyed(2), 409),
+        ("publisher", "{".into(), 400),
+        ("reader", keyed(1), 403),
+    ] {
+        // The gate knows a key from its second use.
+        let (request, mut connection) =
+            (rig.as_new(json!({"role": role})).request("events.publish", &body), rig.connect());
+        let [first, second] = [(); 2].map(|()| {
+            let (status, head, body) = connection.send(&request).answer();
+            let mut lines: Vec<_> =
+                head.lines().map(|line| if line.starts_with("Date: ") { "Date" } else { line }).collect();
+            lines.sort_unstable();
+            (status, lines.join("\n"), body)
+        });
+        assert_eq!((first.0, first), (status, second));
+    }
+}
+
+#[test]
 fn every_way_of_framing_a_request_works() {
     let (rig, mut rng) = (Rig::new(), StdRng::seed_from_u64(4));
     let data = "x".repeat(20_000);

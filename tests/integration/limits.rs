@@ -123,12 +123,9 @@ fn running_out_of_descriptors_is_survived() {
         crowd.extend((0..40).map(|_| rig.connect()));
         settle();
     }
-    wait_until("a publish on a new connection", || {
-        Api::new(rig.admin.clone())
-            .client
-            .call("events.publish", json!({"projectId": "shop", "type": "a", "data": 1}))
-            .is_ok()
-    });
+    // Unlike a publish, this needs tiny_http.
+    wait_until("an answer on a new connection", || Api::new(rig.admin.clone()).client.get("/healthz").is_ok());
+    Api::new(rig.admin.clone()).publish(json!({}));
     hook.hit(1);
 }
 

@@ -133,6 +133,21 @@ fn case_25_a_replay_keeps_the_history_and_gets_a_fresh_schedule() {
 }
 
 #[test]
+fn a_first_success_stays_in_the_history_and_does_not_hide_a_later_failure() {
+    let (rig, hook) = (Rig::new(), Hook::answering(201));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": []}), json!({}));
+    rig.publish(json!({}));
+    let delivered = rig.latest(&endpoint, "delivered", 1);
+    assert_eq!((&delivered["lastStatus"], &delivered["history"][0]["status"]), (&json!(201), &json!(201)));
+    let refusing = Hook::answering(204).url.clone();
+    rig.call("endpoints.update", json!({"id": endpoint["id"], "url": refusing}));
+    rig.on("deliveries.replay", &delivered);
+    let failed = rig.latest(&endpoint, "failed", 2);
+    assert_eq!((&failed["lastStatus"], failed["lastError"].text()), (&Value::Null, "connect"));
+    assert_eq!((&failed["history"][0], &failed["history"][1]["number"]), (&delivered["history"][0], &json!(2)));
+}
+
+#[test]
 fn retry_now_cancel_and_a_new_url_act_on_what_waits() {
     let (rig, broken, mended) = (Rig::new(), Hook::answering(500), Hook::answering(204));
     let endpoint = rig.tuned_endpoint(&broken.url, json!({"retry": "1h 1h 1h"}), json!({}));
