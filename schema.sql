@@ -1,4 +1,4 @@
--- hooklite's database, format 1 (PRAGMA user_version).
+-- hooklite's database, format 2 (PRAGMA user_version).
 --
 -- Every `serial` comes from one counter: the time of the row's making in
 -- microseconds, raised if need be to stay above the one before. So rows sort by
@@ -147,11 +147,11 @@ CREATE TABLE deliveries (
     due_at         INTEGER,                     -- while waiting
     position       INTEGER,                     -- while waiting: its serial, or a new one after a replay
     finished_at    INTEGER,
+    envelope       TEXT NOT NULL,               -- these two fix the body's bytes for good
+    resource_url   TEXT,
     first_at       INTEGER,                     -- these three are attempt 1 if it succeeded, as most do,
     first_ms       INTEGER,                     -- which spares it a row in `attempts`
-    first_status   INTEGER,
-    envelope       TEXT NOT NULL,               -- these two fix the body's bytes for good
-    resource_url   TEXT
+    first_status   INTEGER
 ) STRICT;
 CREATE INDEX deliveries_by_endpoint ON deliveries (endpoint, state);
 CREATE INDEX deliveries_by_due_time ON deliveries (endpoint, due_at) WHERE due_at IS NOT NULL;

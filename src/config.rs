@@ -18,7 +18,6 @@ const SYSTEM_CONFIG: &str = "/etc/hooklite/config.toml";
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7410);
 const DEFAULT_RETENTION: Period = Period::days(90);
 const DEFAULT_MAX_IN_FLIGHT: usize = 512;
-/// Each attempt in flight is a thread.
 pub const DEFAULT_OUTBOX_TABLE: &str = "webhook_outbox";
 
 #[derive(Clone, Deserialize)]

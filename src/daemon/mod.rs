@@ -27,7 +27,7 @@ use crate::bell::Bell;
 use crate::clock::{Clock, SWEEP_INTERVAL};
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, Sender};
-use crate::egress::{Egress, Lookup, system_lookup};
+use crate::egress::{Egress, Lookup, MOST_LOOKUPS_ASIDE, system_lookup};
 use crate::error::Context;
 use crate::metrics::Metrics;
 use crate::model::{TokenHash, new_token};
@@ -70,7 +70,7 @@ impl Daemon {
     pub fn start(config: &Config, Options { paused, owns_process, clock, lookup }: Options) -> Result<Self> {
         let (outboxes, mailer) = (Outbox::all(config)?, Mailer::from_config(config)?);
         let (max_connections, max_in_flight) = share_descriptors(config.max_in_flight);
-        let (runtime, end_runtime) = start_runtime(2 * max_connections)?;
+        let (runtime, end_runtime) = start_runtime(max_connections + MOST_LOOKUPS_ASIDE)?;
         let egress = Egress::new(&config.network, lookup, runtime.clone(), max_in_flight)?;
 
         let lock = Lock::acquire(&config.database)?;

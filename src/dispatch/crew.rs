@@ -13,6 +13,8 @@ use parking_lot::Condvar;
 const TURNS_PER_CORE: usize = 8;
 /// A task that runs longer gives up its turn, since it must be waiting on the network after all.
 const TURN_TIME: Duration = Duration::from_millis(5);
+/// After the system has refused a thread.
+const HIRING_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Crew<T> {
     prompt: VecDeque<T>,
@@ -24,12 +26,13 @@ pub struct Crew<T> {
     idle: Vec<Arc<Condvar>>,
     /// Workers that were woken or hired, and have not looked for a task yet.
     called: usize,
+    no_hiring_until: Option<Instant>,
 }
 
 impl<T> Crew<T> {
     pub fn new(cores: usize) -> Self {
         let (prompt, in_line, turns, idle) = Default::default();
-        Self { prompt, in_line, turns, most_turns: cores * TURNS_PER_CORE, idle, called: 0 }
+        Self { prompt, in_line, turns, most_turns: cores * TURNS_PER_CORE, idle, called: 0, no_hiring_until: None }
     }
 
     pub fn queue(&mut self, takes_turns: bool) -> &mut VecDeque<T> {
@@ -41,10 +44,16 @@ impl<T> Crew<T> {
         self.most_turns - self.turns.len()
     }
 
-    /// When a turn will be free at the latest, if tasks wait for one.
+    /// When to [call](Self::call) again, even if no task ends.
     pub fn check_at(&self) -> Option<Instant> {
         let is_full = self.turns.len() == self.most_turns && !self.in_line.is_empty();
-        self.turns.front().filter(|_| is_full).map(|oldest| *oldest + TURN_TIME)
+        self.turns
+            .front()
+            .filter(|_| is_full)
+            .map(|oldest| *oldest + TURN_TIME)
+            .into_iter()
+            .chain(self.no_hiring_until)
+            .min()
     }
 
     pub fn take(&mut self, now: Instant) -> Option<T> {
@@ -55,11 +64,6 @@ impl<T> Crew<T> {
         })
     }
 
-    /// Any task, whether or not it is its turn.
-    pub fn withdraw(&mut self) -> Option<T> {
-        self.prompt.pop_front().or_else(|| self.in_line.pop_front())
-    }
-
     /// Ends the task that was taken at that time.
     pub fn finish(&mut self, taken: Instant) {
         self.turns.iter().position(|other| *other == taken).map(|index| self.turns.remove(index));
@@ -68,12 +72,20 @@ impl<T> Crew<T> {
     /// Wakes the workers that the tasks need, and returns how many more must be hired.
     pub fn call(&mut self, now: Instant) -> usize {
         let wanted = (self.prompt.len() + self.in_line.len().min(self.free_turns(now))).saturating_sub(self.called);
-        self.called += wanted;
-        let woken = std::iter::from_fn(|| self.idle.pop()).take(wanted).map(|worker| worker.notify_one());
-        wanted - woken.count()
+        let woken = wanted.min(self.idle.len());
+        self.idle.drain(self.idle.len() - woken..).for_each(|worker| _ = worker.notify_one());
+        self.no_hiring_until.take_if(|time| *time <= now);
+        let hires = if self.no_hiring_until.is_some() { 0 } else { wanted - woken };
+        self.called += woken + hires;
+        hires
     }
 
-    /// A worker that was called has come, or will not.
+    pub fn could_not_hire(&mut self, workers: usize, now: Instant) {
+        self.called -= workers;
+        self.no_hiring_until = Some(now + HIRING_PAUSE);
+    }
+
+    /// A worker that was called has come.
     pub fn answer_call(&mut self) {
         self.called -= 1;
     }
@@ -106,6 +118,16 @@ mod tests {
         assert_eq!(take_all(&mut crew, now).len(), 1);
         let later = crew.check_at().unwrap();
         assert_eq!(take_all(&mut crew, later).len(), TURNS_PER_CORE);
+    }
+
+    #[test]
+    fn hiring_pauses_after_a_refusal() {
+        let (mut crew, now) = (Crew::new(1), Instant::now());
+        crew.queue(false).extend(["slow"; 3]);
+        assert_eq!(crew.call(now), 3);
+        crew.could_not_hire(2, now);
+        assert_eq!((crew.call(now), crew.check_at()), (0, Some(now + HIRING_PAUSE)));
+        assert_eq!((crew.call(now + HIRING_PAUSE), crew.check_at()), (2, None));
     }
 
     #[test]

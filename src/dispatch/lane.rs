@@ -13,7 +13,7 @@ const READY_PER_SLOT: usize = 8;
 const SLOW_MILLIS: u32 = 2000;
 const MOST_READY: usize = 256;
 
-/// What the receiver last did, which decides how many workers it may tie up.
+/// What the receiver last did, which decides how many slots it may tie up.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Record {
     #[default]
@@ -167,7 +167,7 @@ impl Lane {
         if !attempt.succeeded() {
             self.failed.insert(delivery);
         }
-        // A name server that hangs ties up a worker just as a receiver does.
+        // A name server that hangs ties up a slot just as a receiver does.
         let is_slow_lookup = attempt.error == Some(Fault::Dns) && attempt.duration_ms >= SLOW_MILLIS;
         if attempt.error == Some(Fault::Timeout) || is_slow_lookup {
             (self.record, self.answers) = (Record::Hanging, 0);

@@ -58,7 +58,7 @@ impl State {
 enum Setback {
     Record(Outcome),
     Load(EndpointId),
-    /// There was no thread for it, or its event could not be read.
+    /// It waited too long for a worker, or its event could not be read.
     Unsent(EndpointId, DeliveryId),
 }
 
@@ -180,7 +180,7 @@ impl Dispatcher {
                 Some(target) => {
                     state.crew.queue(start.takes_turns).extend(state.lookups.join(start, target).map(Task::LookUp))
                 }
-                None => state.send_next(start, Approach::default()),
+                None => state.send_next(start, Approach::refused()),
             }
         }
         while let Some(load) = state.scheduler.next_load() {

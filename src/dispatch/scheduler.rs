@@ -12,14 +12,15 @@ use crate::store::{Change, Job, Load, Route};
 const PAYLOAD_BUDGET: usize = 8 << 20;
 /// Loads run on the writer, so only so many share a commit.
 const LOADS_AT_ONCE: usize = 64;
-/// What shows that a receiver answers at once, and for how long. One such answer is enough, since
-/// under load most attempts also wait for the processor.
-const QUICK: (Duration, Period) = (Duration::from_millis(1), Period::minutes(1));
-/// A first attempt includes a handshake, so it gives only a hint.
-const QUICK_AT_FIRST: (Duration, Period) = (Duration::from_millis(30), Period(250));
+/// One answer within this shows that a receiver answers at once: under load, most also wait for the processor.
+const QUICK: Duration = Duration::from_millis(1);
+const QUICK_LASTS: Period = Period::seconds(10);
+const NOT_QUICK: Duration = Duration::from_millis(30);
+/// A first attempt includes a handshake, so a receiver that may be quick is taken to be for this long.
+const TRIAL_LASTS: Period = Period(250);
 
-/// A lane's claim on a worker. Each rank leaves some workers to those above it, so that receivers
-/// which are known to hang, however many, cannot delay one that answers.
+/// A lane's claim on a slot, of which there are `max_in_flight`. Each rank leaves some to those above it,
+/// so that receivers which are known to hang, however many, cannot delay one that answers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rank {
     /// It answers, and has nothing in flight.
@@ -28,13 +29,13 @@ enum Rank {
     Unproven,
     /// It answers, and wants more in flight.
     Busy,
-    /// It hangs, or is untried or slow and wants more. These share half of the workers.
+    /// It hangs, or is untried or slow and wants more. These share half of the slots.
     Doubtful,
 }
 
 const RANKS: [Rank; 4] = [Rank::Idle, Rank::Unproven, Rank::Busy, Rank::Doubtful];
 
-/// A job that has been given a worker.
+/// A job that has been given a slot.
 pub struct Start {
     pub route: Arc<Route>,
     pub job: Job,
@@ -124,7 +125,7 @@ impl Scheduler {
         Some(lane.ask(endpoint, PAYLOAD_BUDGET.saturating_sub(self.bytes) / self.loads_under_way))
     }
 
-    /// The job of the lane that has waited longest, among those that may have a worker.
+    /// The job of the lane that has waited longest, among those that may have a slot.
     pub fn next_start(&mut self, now: Time) -> Option<Start> {
         let heads = RANKS.into_iter().filter_map(|rank| Some((self.lines[rank as usize].first_key_value()?, rank)));
         let ((&ticket, &endpoint), rank) =
@@ -149,16 +150,18 @@ impl Scheduler {
         self.in_flight + kept_back < self.capacity
     }
 
-    /// `took` is how long the start kept its worker.
-    pub fn note_pace(&mut self, start: &Start, took: Duration, now: Time) {
+    /// `answered_in` leaves out the lookup, and is `None` if no answer came.
+    pub fn note_pace(&mut self, start: &Start, answered_in: Option<Duration>, now: Time) {
         let Some(Entry { lane, quick_until, .. }) = self.entries.get_mut(&start.route.endpoint.id) else { return };
-        let (most, counts_for) = if lane.record == Record::Untried { QUICK_AT_FIRST } else { QUICK };
-        if took < most {
-            *quick_until = now + counts_for;
+        match answered_in.filter(|time| *time < NOT_QUICK) {
+            None => *quick_until = Time::EPOCH,
+            Some(time) if time < QUICK => *quick_until = now + QUICK_LASTS,
+            Some(_) if lane.record == Record::Untried => *quick_until = now + TRIAL_LASTS,
+            Some(_) => {}
         }
     }
 
-    /// Frees the worker. The delivery stays claimed until it is [`Change::Settled`].
+    /// Frees the slot. The delivery stays claimed until it is [`Change::Settled`].
     pub fn finish(&mut self, start: &Start, attempt: Option<&Attempt>, now: Time) {
         self.in_flight -= 1;
         self.doubtful_in_flight -= usize::from(start.rank == Rank::Doubtful);
@@ -194,7 +197,7 @@ impl Scheduler {
             self.to_load.push_back(endpoint);
         }
         let (rank, start_at) = match (lane.readiness(now), lane.record, lane.in_flight) {
-            // No lane takes more workers than it leaves free, since its receiver may hang at any moment.
+            // No lane takes more slots than it leaves free, since its receiver may hang at any moment.
             (Readiness::Now, _, taken @ 1..) if taken as usize + self.in_flight >= self.capacity => (None, None),
             (Readiness::Now, Record::Answering, 0) => (Some(Rank::Idle), None),
             (Readiness::Now, Record::Untried | Record::Slow, 0) => (Some(Rank::Unproven), None),

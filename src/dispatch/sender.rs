@@ -1,7 +1,8 @@
 //! One attempt: sign, send, and say what happened.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ureq::http::header::CONTENT_TYPE;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
@@ -22,13 +23,19 @@ pub struct Sender {
 }
 
 /// The first step of an attempt: where it may go.
-#[derive(Default)]
 pub struct Approach {
     /// `None` if the URL is not allowed.
     pub target: Option<Arc<Target>>,
     pub answers: Arc<Answers>,
     /// The wait for the lookup, which counts towards the attempt's timeout.
-    pub took: Duration,
+    pub lookup: Range<Instant>,
+}
+
+impl Approach {
+    pub fn refused() -> Self {
+        let now = Instant::now();
+        Self { target: None, answers: Arc::default(), lookup: now..now }
+    }
 }
 
 impl Sender {
@@ -44,7 +51,7 @@ impl Sender {
             self.egress.resolver.look_up_within(target.host().to_owned(), route.profile.timeout.duration())
         };
         let answers = Arc::new(target.as_deref().map(look_up).unwrap_or_default());
-        self.attempt(route, &Approach { target, answers, took: began.elapsed() }, event, body).0
+        self.attempt(route, &Approach { target, answers, lookup: began..Instant::now() }, event, body).0
     }
 
     /// Returns the attempt, numbered 1, and the answer's Retry-After.
@@ -55,7 +62,8 @@ impl Sender {
         event: EventId,
         body: &[u8],
     ) -> (Attempt, Option<String>) {
-        let (at, began) = (self.clock.now() - Period(approach.took.as_millis() as i64), Instant::now() - approach.took);
+        let waited = approach.lookup.end - approach.lookup.start;
+        let (at, began) = (self.clock.now() - Period(waited.as_millis() as i64), Instant::now() - waited);
         // A receiver's odd answer must not take a worker with it.
         let send = std::panic::AssertUnwindSafe(|| self.send(route, approach, &event.to_string(), body, began));
         let (answer, error) = match std::panic::catch_unwind(send).unwrap_or(Err(Fault::Protocol)) {

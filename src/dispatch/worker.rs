@@ -10,12 +10,13 @@ use url::Host;
 use super::scheduler::Start;
 use super::sender::Approach;
 use super::{Dispatcher, State};
-use crate::egress::Answers;
 use crate::error::Vital;
 use crate::store::Outcome;
 
 /// A worker that has had nothing to do for this long ends.
 const WORKER_IDLE_TIME: Duration = Duration::from_secs(20);
+/// An attempt that waited this long for a worker goes back to its lane, for a new lookup.
+const ADDRESS_LIFE: Duration = Duration::from_secs(1);
 const WORKER_STACK_BYTES: usize = 512 << 10;
 
 pub enum Task {
@@ -29,27 +30,16 @@ impl Dispatcher {
         let hires = state.crew.call(now);
         self.keep_timer(&mut state);
         drop(state);
-        for _ in 0..hires {
+        for hired in 0..hires {
             let (this, worker) =
                 (self.clone(), thread::Builder::new().name("worker".into()).stack_size(WORKER_STACK_BYTES));
             if let Err(error) = worker.spawn(move || this.work()) {
-                tracing::warn!(kind = %error.kind(), "cannot start a worker");
-                self.give_tasks_back();
+                tracing::warn!(kind = %error.kind(), "cannot start a worker; going on with those that there are");
+                let mut state = self.state.lock();
+                state.crew.could_not_hire(hires - hired, now);
+                return self.keep_timer(&mut state);
             }
         }
-    }
-
-    /// The workers that there are may be busy for long, and the addresses would grow old.
-    fn give_tasks_back(self: &Arc<Self>) {
-        let (mut state, now) = (self.state.lock(), self.sender.clock.now());
-        state.crew.answer_call();
-        while let Some(task) = state.crew.withdraw() {
-            match task {
-                Task::LookUp(host) => state.looked_up(&host, Answers::default()),
-                Task::Send(start, _) => self.finish(&mut state, &start, None, now),
-            }
-        }
-        self.all_finished.notify_all();
     }
 
     fn work(self: &Arc<Self>) {
@@ -58,7 +48,7 @@ impl Dispatcher {
         loop {
             state.crew.answer_call();
             while let taken = Instant::now()
-                && let Some(task) = state.crew.take(taken)
+                && let Some(task) = state.take_task(taken)
             {
                 self.release(state, taken);
                 state = self.perform(task, taken);
@@ -66,6 +56,7 @@ impl Dispatcher {
             }
             self.keep_timer(&mut state);
             state.crew.rest(called.clone());
+            // parking_lot has no spurious wake-ups, so any other is a call.
             if called.wait_for(&mut state, WORKER_IDLE_TIME).timed_out() && state.crew.retire(&called) {
                 return;
             }
@@ -77,14 +68,23 @@ impl Dispatcher {
             Task::LookUp(host) => {
                 let answers = self.sender.egress.resolver.look_up(&host);
                 let mut state = self.state.lock();
-                state.looked_up(&host, answers);
+                state
+                    .lookups
+                    .finish(&host, answers)
+                    .rev()
+                    .for_each(|(start, approach)| state.send_next(start, approach));
                 state
             }
             Task::Send(start, approach) => {
-                let outcome = self.send(&start, approach);
+                let is_fresh = taken - approach.lookup.end < ADDRESS_LIFE;
+                let outcome = is_fresh.then(|| self.send(&start, approach)).flatten();
                 let took = taken.elapsed();
                 let (mut state, now) = (self.state.lock(), self.sender.clock.now());
-                state.scheduler.note_pace(&start, took, now);
+                state.scheduler.note_pace(
+                    &start,
+                    outcome.as_ref().and_then(|outcome| outcome.attempt.status).map(|_| took),
+                    now,
+                );
                 self.finish(&mut state, &start, outcome, now);
                 self.advance(&mut state, now);
                 state
@@ -102,8 +102,13 @@ impl Dispatcher {
 }
 
 impl State {
-    fn looked_up(&mut self, host: &Host, answers: Answers) {
-        self.lookups.finish(host, answers).rev().for_each(|(start, approach)| self.send_next(start, approach));
+    fn take_task(&mut self, now: Instant) -> Option<Task> {
+        loop {
+            match self.crew.take(now)? {
+                Task::LookUp(host) if !self.lookups.begin(&host, now) => self.crew.finish(now),
+                task => return Some(task),
+            }
+        }
     }
 
     /// It goes to the front, so that its addresses are fresh when they are used.

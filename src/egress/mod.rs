@@ -15,7 +15,7 @@ pub use link::Answer;
 use link::{Link, Miss};
 use pool::Pool;
 use resolver::Resolver;
-pub use resolver::{Answers, Lookup, system_lookup};
+pub use resolver::{Answers, Lookup, MOST_LOOKUPS_ASIDE, system_lookup};
 use rustls::ClientConfig;
 pub use target::Target;
 use ureq::http::HeaderMap;

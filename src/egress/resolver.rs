@@ -7,9 +7,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use url::Host;
 
 use super::address::Own;
+
+/// Threads of the runtime that saves and tests may leave behind in a lookup.
+pub const MOST_LOOKUPS_ASIDE: usize = 512;
 
 /// Turns a name into addresses, and may block for any time. Tests pass their own.
 pub type Lookup = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
@@ -22,6 +26,7 @@ pub fn system_lookup() -> Lookup {
 pub struct Resolver {
     lookup: Lookup,
     runtime: Handle,
+    aside: Arc<Semaphore>,
 }
 
 /// What one lookup found, which is nothing if it failed.
@@ -34,7 +39,7 @@ pub struct Answers {
 
 impl Resolver {
     pub fn new(lookup: Lookup, runtime: Handle) -> Self {
-        Self { lookup, runtime }
+        Self { lookup, runtime, aside: Arc::new(Semaphore::new(MOST_LOOKUPS_ASIDE)) }
     }
 
     /// `getaddrinfo` has no timeout, so this needs a thread that can be left behind.
@@ -49,9 +54,11 @@ impl Resolver {
         Answers { addresses, own: Own::default() }
     }
 
+    /// For callers outside the queue.
     pub fn look_up_within(&self, host: Host, time: Duration) -> Answers {
+        let Ok(permit) = self.aside.clone().try_acquire_owned() else { return Answers::default() };
         let (this, (found, answers)) = (self.clone(), mpsc::sync_channel(1));
-        self.runtime.spawn_blocking(move || drop(found.send(this.look_up(&host))));
+        self.runtime.spawn_blocking(move || drop((found.send(this.look_up(&host)), permit)));
         answers.recv_timeout(time).unwrap_or_default()
     }
 }

@@ -61,7 +61,7 @@ pub struct Settings {
 
 impl Settings {
     pub const DEFAULT_MAX_IN_FLIGHT: u32 = 32;
-    /// For one endpoint, and for the whole daemon.
+    /// For one endpoint, and for the whole daemon, since each attempt in flight may take a thread.
     pub const MOST_IN_FLIGHT: u32 = 4096;
 
     pub fn new(url: String) -> Self {

@@ -1,6 +1,6 @@
 //! Looks into published JSON without rewriting a byte of it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -52,23 +52,24 @@ pub fn find<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
 pub struct Lookups<'a> {
     root: &'a str,
     /// By where they begin.
-    parts: HashMap<*const u8, Part<'a>>,
+    parts: BTreeMap<*const u8, Part<'a>>,
 }
 
 enum Part<'a> {
-    Object(HashMap<String, &'a str>),
+    Object(BTreeMap<String, &'a str>),
     Array(Vec<&'a RawValue>),
     Scalar(Option<Value>),
 }
 
 impl<'a> Lookups<'a> {
     pub fn new(root: &'a str) -> Self {
-        Self { root, parts: HashMap::new() }
+        Self { root, parts: BTreeMap::new() }
     }
 
     /// `None` too for an object or an array.
     pub fn scalar(&mut self, pointer: &str) -> Option<&Value> {
         let found = pointer.split('/').skip(1).try_fold(self.root, |value, step| match self.read(value) {
+            Part::Object(members) if !step.contains('~') => members.get(step).copied(),
             Part::Object(members) => members.get(&step.replace("~1", "/").replace("~0", "~")).copied(),
             Part::Array(items) => items.get(step.parse::<usize>().ok()?).map(|item| item.get()),
             Part::Scalar(_) => None,

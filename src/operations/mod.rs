@@ -87,7 +87,7 @@ pub struct Operation {
     pub name: &'static str,
     pub need: Need,
     pub summary: &'static str,
-    /// It only queues work for the writer, so it needs no thread of its own.
+    /// It only queues work for the writer, so it may run on the thread of the gate and the timers.
     pub never_blocks: bool,
     pub input_schema: fn(&mut SchemaGenerator) -> Schema,
     pub output_schema: fn(&mut SchemaGenerator) -> Schema,

@@ -21,4 +21,5 @@ mod retention;
 mod retries;
 mod scheduler;
 mod support;
+mod upgrade;
 mod wire;

@@ -57,6 +57,24 @@ fn receivers_that_failed_before_a_restart_leave_workers_for_an_untried_one() {
 }
 
 #[test]
+fn quick_receivers_that_begin_to_hang_give_up_their_turns() {
+    let (rig, quick, (hanging, _latch)) = (Rig::with(""), Hook::answering(204), Hook::held(204));
+    let busy =
+        [(); 6].map(|()| rig.tuned_endpoint(&quick.url, json!({"timeout": "60s"}), json!({"projectId": "busy"})));
+    let healthy = rig.tuned_endpoint(&quick.url, json!({"retry": []}), json!({}));
+    rig.publish_many("busy", 40);
+    for endpoint in &busy {
+        rig.drain(endpoint);
+        rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hanging.url}));
+    }
+    rig.publish_many("busy", 32);
+    rig.publish_many("shop", 20);
+    hanging.hit(6 * 32);
+    rig.drain(&healthy);
+    assert_eq!(rig.deliveries(&healthy, "delivered").len(), 20);
+}
+
+#[test]
 fn timeouts_shrink_a_lane_to_one() {
     let (rig, (hook, _latch)) = (Rig::new(), Hook::held(204));
     let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms", "retry": []}), json!({}));

@@ -13,7 +13,10 @@ const SCHEMA: &str = include_str!("../../../schema.sql");
 pub const APPLICATION_ID: i32 = 0x686b_6c74;
 
 /// Entry `n` takes a file from format `n + 1` to `n + 2`. `schema.sql` is always the latest format.
-pub const MIGRATIONS: &[&str] = &[];
+pub const MIGRATIONS: &[&str] = &["
+    ALTER TABLE deliveries ADD COLUMN first_at INTEGER;
+    ALTER TABLE deliveries ADD COLUMN first_ms INTEGER;
+    ALTER TABLE deliveries ADD COLUMN first_status INTEGER;"];
 
 /// The file's format, or `None` if it is empty. Refuses another program's file, and a newer one.
 pub fn format_of(db: Db<'_>, migrations: &[&str]) -> Result<Option<usize>> {
