@@ -129,7 +129,7 @@ CREATE TABLE events (
 ) STRICT;
 CREATE INDEX events_by_project ON events (project);
 CREATE INDEX events_by_type ON events (project, type);
-CREATE INDEX events_by_subject ON events (project, subject) WHERE subject IS NOT NULL;
+CREATE INDEX events_by_subject ON events (project, subject, type) WHERE subject IS NOT NULL;
 CREATE UNIQUE INDEX events_by_derived_id ON events (project, id) WHERE fingerprint IS NOT NULL;
 
 -- The queue, and its history. `new` and `waiting` show as pending, or as held

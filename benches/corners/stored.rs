@@ -22,7 +22,8 @@ fn fill(rig: &mut Rig, count: usize, failed_one_in: u32) {
          CREATE TEMP TABLE targets AS SELECT serial, project FROM endpoints WHERE project = (SELECT serial FROM projects WHERE id = 'old');
          WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})
          INSERT INTO events SELECT {first} + n * {step}, unhex(printf('%016x%016x', {first} + n * {step}, n)), NULL, 1,
-             (SELECT project FROM targets), 'old', NULL, iif(n = 5, 'rare', 'type' || n % 7), n / 3, '1', '2027-01-01T00:00:00Z', '{}'
+             (SELECT project FROM targets), 'old', NULL, iif(n = 5, 'rare', 'type' || n % 7), iif(n % 2, 'busy', n / 3),
+             '1', '2027-01-01T00:00:00Z', '{}'
          FROM numbers;
          INSERT INTO deliveries (serial, event, endpoint, state, attempts, finished_at, envelope)
          SELECT v.serial + 1, v.serial, (SELECT serial FROM targets WHERE rowid = 1 + (v.serial - {first}) / {step} % (SELECT count(*) FROM targets)),
@@ -64,7 +65,8 @@ pub fn history() {
         ("deliveries.stats", json!({"hours": 168})),
         ("events.list", json!({"limit": 500})),
         ("events.list", json!({"type": "rare"})),
-        ("events.list", json!({"subject": "1", "type": "rare"})),
+        ("events.list", json!({"subject": "busy", "limit": 500})),
+        ("events.list", json!({"subject": "busy", "type": "rare"})),
         ("events.get", json!({"id": delivery["eventId"]})),
         ("endpoints.list", json!({"limit": 500})),
         ("eventTypes.list", json!({})),

@@ -6,8 +6,19 @@ use super::{Db, Window};
 use crate::Result;
 use crate::model::{Event, EventId, Payload, Scope, Serial};
 
-const EVENTS: &str =
-    "SELECT serial, id, type, project_id, workspace_id, subject, api_version, occurred_at, data FROM events";
+/// The index has a run for each of a subject's types. This skips from run to run, and merges their ends.
+const ABOUT_SUBJECT: &str = "
+    WITH RECURSIVE about AS NOT MATERIALIZED (
+        SELECT serial, type FROM events INDEXED BY events_by_subject WHERE project = ?1 AND subject = ?4
+    ), runs (name) AS (
+        SELECT (SELECT min(type) FROM about)
+        UNION ALL SELECT (SELECT min(type) FROM about WHERE type > name) FROM runs WHERE name IS NOT NULL
+    ), merged (name, found) AS (
+        SELECT name, (SELECT max(serial) FROM about WHERE type = name AND serial < ?2) FROM runs
+        UNION ALL SELECT name, (SELECT max(serial) FROM about WHERE type = name AND serial < found)
+        FROM merged WHERE found IS NOT NULL ORDER BY 2 DESC LIMIT ?5
+    )
+    SELECT found FROM merged WHERE found IS NOT NULL ORDER BY found DESC";
 /// A page of events ends early once it holds this much.
 const PAGE_BYTES: usize = 8 << 20;
 
@@ -15,6 +26,22 @@ const PAGE_BYTES: usize = 8 << 20;
 pub struct EventQuery<'a> {
     pub kind: Option<&'a str>,
     pub subject: Option<&'a str>,
+}
+
+impl EventQuery<'_> {
+    /// Takes the project, the serial to stay below, the type, the subject and the limit.
+    fn newest_serials(&self) -> String {
+        let (index, condition) = match (self.subject, self.kind) {
+            (Some(_), None) => return ABOUT_SUBJECT.to_owned(),
+            (Some(_), Some(_)) => ("events_by_subject", "subject = ?4 AND type = ?3"),
+            (None, Some(_)) => ("events_by_type", "type = ?3"),
+            (None, None) => ("events_by_project", "true"),
+        };
+        format!(
+            "SELECT serial FROM events INDEXED BY {index} WHERE project = ?1 AND serial < ?2 AND {condition}
+             ORDER BY serial DESC LIMIT ?5"
+        )
+    }
 }
 
 fn event(row: &Row<'_>) -> rusqlite::Result<Event> {
@@ -38,7 +65,10 @@ impl Db<'_> {
 
     /// `None` too if its data is longer than `most_bytes`.
     pub(super) fn small_event(self, serial: Serial, most_bytes: u32) -> Result<Option<Event>> {
-        self.one(&format!("{EVENTS} WHERE serial = ?1 AND octet_length(data) <= ?2"), (serial, most_bytes), event)
+        let sql =
+            "SELECT serial, id, type, project_id, workspace_id, subject, api_version, occurred_at, data FROM events
+                   WHERE serial = ?1 AND octet_length(data) <= ?2";
+        self.one(sql, (serial, most_bytes), event)
     }
 
     /// The event with that id. Only a project's scope shuts out others' events; a wider one says
@@ -58,24 +88,16 @@ impl Db<'_> {
         query: &EventQuery<'_>,
         window: Window,
     ) -> Result<(Vec<(Serial, Event)>, bool)> {
-        let (index, condition) = match query {
-            EventQuery { subject: Some(_), .. } => ("events_by_subject", "subject = ?4 AND (?3 IS NULL OR type = ?3)"),
-            EventQuery { kind: Some(_), .. } => ("events_by_type", "type = ?3 AND ?4 IS NULL"),
-            _ => ("events_by_project", "?4 IS NULL"),
-        };
-        let sql = format!(
-            "{EVENTS} INDEXED BY {index} WHERE project = ?1 AND serial < ?2 AND {condition} ORDER BY serial DESC"
-        );
-        let mut statement = self.connection().prepare_cached(&sql)?;
-        let mut rows = statement.query((project, window.before, query.kind, query.subject))?;
         let (mut events, mut bytes) = (Vec::new(), 0);
-        while let Some(row) = rows.next()? {
+        let params = (project, window.before, query.kind, query.subject, window.limit + 1);
+        for serial in self.column(&query.newest_serials(), params)? {
             if events.len() == window.limit as usize || bytes >= PAGE_BYTES {
                 return Ok((events, true));
             }
-            let event = event(row)?;
-            bytes += event.data.as_str().len();
-            events.push((row.get(0)?, event));
+            if let Some(event) = self.event(serial)? {
+                bytes += event.data.as_str().len();
+                events.push((serial, event));
+            }
         }
         Ok((events, false))
     }

@@ -131,6 +131,32 @@ fn ids_are_any_text_or_an_integer_and_a_project_keeps_its_workspace() {
 }
 
 #[test]
+fn any_filter_pages_through_exactly_its_events() {
+    let (rig, mut rng) = (Rig::new(), StdRng::seed_from_u64(5));
+    let random_event = |n: u32| {
+        let [project, kind, subject] = [2, 12, 3].map(|choices| rng.random_range(0..choices).to_string());
+        json!({"projectId": project, "type": kind, "subject": (!n.is_multiple_of(5)).then_some(subject), "data": n})
+    };
+    let events: Vec<_> = (0..400).map(random_event).collect();
+    rig.call("events.publishBatch", json!({"events": events}));
+    let numbers = |events: Vec<&Value>| json!(events.iter().map(|event| &event["data"]).collect::<Vec<_>>());
+    for _ in 0..60 {
+        let [kind, subject] =
+            [13, 4].map(|choices| rng.random_bool(0.6).then(|| rng.random_range(0..choices).to_string()));
+        let filter = json!({"projectId": "1", "type": kind, "subject": subject});
+        let is_wanted = |event: &&Value| {
+            filter.as_object().unwrap().iter().all(|(name, value)| value.is_null() || event[name] == *value)
+        };
+        let listed = rig.items("events.list", merged(json!({"limit": rng.random_range(1..20)}), filter.clone()));
+        assert_eq!(
+            numbers(listed.iter().collect()),
+            numbers(events.iter().rev().filter(is_wanted).collect()),
+            "{filter}"
+        );
+    }
+}
+
+#[test]
 fn lists_are_newest_first_filtered_and_paged() {
     let (rig, good, bad) = (Rig::steered(""), Hook::answering(204), Hook::answering(500));
     let endpoints = [&good, &bad].map(|hook| rig.tuned_endpoint(&hook.url, json!({"retry": []}), json!({})));

@@ -6,8 +6,8 @@ use crate::support::*;
 
 /// Every table's columns and every index, without the comments that a migration does not add.
 fn layout(rig: &Rig) -> Vec<String> {
-    let sql = "SELECT s.name || coalesce(' ' || c.name || ' ' || c.type, '') FROM sqlite_schema s
-               LEFT JOIN pragma_table_info(s.name) c ORDER BY s.name, c.cid";
+    let sql = "SELECT concat_ws(' ', s.name, c.cid, c.name, c.type) FROM sqlite_schema s LEFT JOIN pragma_table_info(s.name) c
+               UNION ALL SELECT sql FROM sqlite_schema WHERE sql LIKE 'CREATE%INDEX%' ORDER BY 1";
     let file = Connection::open(rig.path("hooklite.db")).unwrap();
     file.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }

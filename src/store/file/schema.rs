@@ -16,7 +16,9 @@ pub const APPLICATION_ID: i32 = 0x686b_6c74;
 pub const MIGRATIONS: &[&str] = &["
     ALTER TABLE deliveries ADD COLUMN first_at INTEGER;
     ALTER TABLE deliveries ADD COLUMN first_ms INTEGER;
-    ALTER TABLE deliveries ADD COLUMN first_status INTEGER;"];
+    ALTER TABLE deliveries ADD COLUMN first_status INTEGER;
+    DROP INDEX events_by_subject;
+    CREATE INDEX events_by_subject ON events (project, subject, type) WHERE subject IS NOT NULL;"];
 
 /// The file's format, or `None` if it is empty. Refuses another program's file, and a newer one.
 pub fn format_of(db: Db<'_>, migrations: &[&str]) -> Result<Option<usize>> {
