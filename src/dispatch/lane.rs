@@ -1,4 +1,4 @@
-//! One endpoint's window onto the queue, and its pace.
+//! One endpoint's window onto the queue, and its rate limit.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;

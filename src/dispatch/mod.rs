@@ -3,6 +3,7 @@
 mod crew;
 mod lane;
 mod lookups;
+mod pace;
 mod scheduler;
 mod sender;
 mod worker;

@@ -5,19 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lane::{Lane, Readiness, Record};
-use crate::model::{Attempt, EndpointId, Period, Time};
+use super::pace::Pace;
+use crate::model::{Attempt, EndpointId, Time};
 use crate::store::{Change, Job, Load, Route};
 
 /// Payload bytes that ready jobs may keep in memory, over all lanes.
 const PAYLOAD_BUDGET: usize = 8 << 20;
 /// Loads run on the writer, so only so many share a commit.
 const LOADS_AT_ONCE: usize = 64;
-/// One answer within this shows that a receiver answers at once: under load, most also wait for the processor.
-const QUICK: Duration = Duration::from_millis(1);
-const QUICK_LASTS: Period = Period::seconds(10);
-const NOT_QUICK: Duration = Duration::from_millis(30);
-/// A first attempt includes a handshake, so a receiver that may be quick is taken to be for this long.
-const TRIAL_LASTS: Period = Period(250);
 
 /// A lane's claim on a slot, of which there are `max_in_flight`. Each rank leaves some to those above it,
 /// so that receivers which are known to hang, however many, cannot delay one that answers.
@@ -50,8 +45,7 @@ struct Entry {
     /// Its place among the lanes that can start something.
     place: Option<(Rank, u64)>,
     wake_at: Option<Time>,
-    /// Until when its receiver is expected to answer at once.
-    quick_until: Time,
+    pace: Pace,
 }
 
 #[derive(Default)]
@@ -133,7 +127,7 @@ impl Scheduler {
         self.lines[rank as usize].remove(&ticket);
         let entry = self.entries.get_mut(&endpoint)?;
         entry.place = None;
-        let takes_turns = now < entry.quick_until;
+        let takes_turns = entry.pace.takes_turns(now);
         self.in_flight += 1;
         let (route, job) = self.update(endpoint, now, Lane::start).expect("a lane in line has a job");
         self.doubtful_in_flight += usize::from(rank == Rank::Doubtful);
@@ -150,14 +144,9 @@ impl Scheduler {
         self.in_flight + kept_back < self.capacity
     }
 
-    /// `answered_in` leaves out the lookup, and is `None` if no answer came.
     pub fn note_pace(&mut self, start: &Start, answered_in: Option<Duration>, now: Time) {
-        let Some(Entry { lane, quick_until, .. }) = self.entries.get_mut(&start.route.endpoint.id) else { return };
-        match answered_in.filter(|time| *time < NOT_QUICK) {
-            None => *quick_until = Time::EPOCH,
-            Some(time) if time < QUICK => *quick_until = now + QUICK_LASTS,
-            Some(_) if lane.record == Record::Untried => *quick_until = now + TRIAL_LASTS,
-            Some(_) => {}
+        if let Some(entry) = self.entries.get_mut(&start.route.endpoint.id) {
+            entry.pace.note(answered_in, now);
         }
     }
 
