@@ -126,8 +126,9 @@ pub struct NewEvent {
 /// The outbox row that an event came from.
 #[derive(Debug)]
 pub struct Origin {
-    /// Stands in for an idempotency key, so that a row relayed twice is one event.
-    pub identity: String,
+    /// With `uid`, stands in for an idempotency key, so that a row relayed twice is one event.
+    pub row: i64,
+    pub uid: Vec<u8>,
     /// Stands in for `occurredAt`.
     pub written_at: Option<Time>,
 }
@@ -161,8 +162,9 @@ impl NewEvent {
         let project = Some(self.project_id.as_str());
         let id = match (&self.idempotency_key, &self.origin) {
             (Some(key), _) => EventId::derived(&[project, Some(key), None]),
-            (None, Some(row)) => {
-                EventId::dated(row.written_at.unwrap_or_default(), &[project, None, Some(&row.identity)])
+            (None, Some(Origin { row, uid, written_at })) => {
+                let identity = format!("{row}:{}", hex::encode(uid));
+                EventId::of_row(written_at.unwrap_or_default(), *row, &[project, None, Some(&identity)])
             }
             (None, None) => return None,
         };

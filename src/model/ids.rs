@@ -86,9 +86,11 @@ impl EventId {
         Self(digest(parts))
     }
 
-    /// The same, beginning with a time. Ids that come in order share pages of their index.
-    pub fn dated(time: Time, parts: &[Option<&str>]) -> Self {
-        Self(((time.0 as u128) << 80 | u128::from_be_bytes(digest(parts)) >> 48).to_be_bytes())
+    /// The same for an outbox row. Ids that come in order share pages of their index, so it begins with the
+    /// row's time, and then with its block of 256 rows, since the rows of one statement all have the same time.
+    pub fn of_row(time: Time, row: i64, parts: &[Option<&str>]) -> Self {
+        let order = (time.0 as u128) << 16 | u128::from((row >> 8) as u16);
+        Self((order << 64 | u128::from_be_bytes(digest(parts)) >> 64).to_be_bytes())
     }
 
     /// Where the event is, if its id is a fresh one.
@@ -180,4 +182,19 @@ pub(super) fn text_or_integer<'de, D: Deserializer<'de>>(deserializer: D) -> Res
     }
 
     deserializer.deserialize_any(TextOrInteger)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_of_one_statement_get_ids_in_the_order_of_their_blocks() {
+        let id = |time, row: i64| EventId::of_row(Time(time), row, &[Some(&row.to_string())]).0;
+        for row in 0..5000 {
+            assert_ne!(id(7, row), id(7, row + 1));
+            assert!(id(7, row) < id(7, row + 256));
+            assert!(id(7, i64::MAX - row) < id(8, row));
+        }
+    }
 }

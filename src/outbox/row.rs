@@ -95,7 +95,7 @@ impl Row {
         }
         let (text, tenant) = (|text: &str| Ok(text.to_owned()), |text: &str| text.to_owned().try_into());
         Ok(NewEvent {
-            origin: Some(Origin { identity: format!("{id}:{}", hex::encode(uid)), written_at: self.written_at() }),
+            origin: Some(Origin { row: id, uid, written_at: self.written_at() }),
             project_id: self.required("project_id", tenant)?,
             kind: self.required("event_type", |text| text.trim().parse())?,
             workspace_id: self.optional("workspace_id", tenant)?,
