@@ -47,6 +47,7 @@ impl Tx<'_> {
                 self.changes.push(Change::Stale(endpoint));
             }
         }
+        self.limit_free_pages()?;
         Ok(rows.len())
     }
 
@@ -72,6 +73,7 @@ impl Tx<'_> {
                 break;
             }
         }
+        self.limit_free_pages()?;
         Ok(last)
     }
 }

@@ -18,6 +18,7 @@ mod profiles;
 mod publish;
 mod queue;
 mod retention;
+mod space;
 mod sql;
 mod tenants;
 mod tx;

@@ -1,4 +1,4 @@
-//! Removing what is old, and giving the space back, in slices.
+//! Removing what is old, in slices.
 
 use super::deletion::SLICE_BYTES;
 use super::health::hour_of;
@@ -6,9 +6,6 @@ use super::{Db, HISTORY_HOURS, SLICE, Store, Tx};
 use crate::Result;
 use crate::model::{DeliveryId, EndpointId, Period, Serial, Time};
 
-/// Free pages that are kept for new rows, so that a steady load does not move pages for nothing.
-const SPARE_PAGES: u32 = 256;
-const VACUUM_SLICE_PAGES: u32 = 128;
 /// Rows that one read looks through.
 const SCAN_ROWS: u32 = 20_000;
 /// What a delivery's retention counts from: its end, or else when it was last queued.
@@ -45,6 +42,7 @@ impl Tx<'_> {
                 break;
             }
         }
+        self.limit_free_pages()?;
         Ok(last)
     }
 
@@ -83,20 +81,5 @@ impl Store {
         }
         let sql = "UPDATE endpoints SET old_secret = NULL, overlap_until = NULL WHERE overlap_until <= ?1";
         self.write(move |tx| tx.run(sql, [now])).map(drop)
-    }
-
-    /// Gives free pages back to the file system.
-    pub fn shrink(&self) -> Result<()> {
-        let slice = |tx: &mut Tx<'_>| {
-            let free: u32 = tx.value("PRAGMA freelist_count", [])?;
-            if free <= SPARE_PAGES {
-                return Ok(0);
-            }
-            tx.all(&format!("PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})"), [], |_| Ok(()))?;
-            // Moving pages changes no row, and the writer must know that this commit wrote.
-            super::file::renew_lineage(tx.db)?;
-            Ok(free.saturating_sub(tx.value("PRAGMA freelist_count", [])?) as usize)
-        };
-        self.in_slices(slice).map(drop)
     }
 }

@@ -91,3 +91,28 @@ fn deleting_a_project_removes_all_of_it_and_frees_its_id() {
     drop(file);
     rig.stop();
 }
+
+#[test]
+fn a_large_deletion_gives_space_back_as_it_goes_and_keeps_other_projects_whole() {
+    let mut rig = Rig::new();
+    let payload = |number: usize| format!("{number:04}").repeat(5000);
+    for number in 0..360 {
+        rig.publish(json!({"projectId": "old", "data": "x".repeat(1_000_000)}));
+        rig.publish(json!({"data": payload(number)}));
+    }
+    let file = rusqlite::Connection::open(rig.path("hooklite.db")).unwrap();
+    let pages = |pragma| file.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0)).unwrap();
+    rig.call("projects.delete", json!({"id": "old"}));
+    wait_until("the file to shrink", || {
+        assert!(pages("freelist_count") <= 32_768);
+        pages("page_count") < 2000
+    });
+    assert_eq!(file.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0)).unwrap(), "ok");
+    let kept = rig.items("events.list", json!({"projectId": "shop"}));
+    assert_eq!(kept.len(), 360);
+    for (number, event) in kept.iter().rev().enumerate() {
+        assert_eq!(rig.call("events.get", json!({"projectId": "shop", "id": event["id"]}))["data"], payload(number));
+    }
+    drop(file);
+    rig.stop();
+}
