@@ -65,7 +65,7 @@ impl Tx<'_> {
     }
 
     /// Deletes the unused ones of `events`, in order, up to a slice's bytes. Returns the last that it looked at.
-    pub(super) fn delete_unused_events(&self, events: Vec<Serial>) -> Result<Option<Serial>> {
+    pub(super) fn delete_unused_events(&mut self, events: Vec<Serial>) -> Result<Option<Serial>> {
         let (mut freed, mut last) = (0, None);
         for event in events {
             (freed, last) = (freed + self.delete_event_if_unused(event)?, Some(event));

@@ -13,19 +13,19 @@ const CATCH_UP_PAGES: u32 = 768;
 
 impl Tx<'_> {
     /// Gives back up to `most` of the free pages beyond `kept`. Returns how many went.
-    fn give_back(&self, kept: u32, most: u32) -> Result<usize> {
+    fn give_back(&mut self, kept: u32, most: u32) -> Result<usize> {
         let free: u32 = self.value("PRAGMA freelist_count", [])?;
         if free <= kept {
             return Ok(0);
         }
         self.all(&format!("PRAGMA incremental_vacuum({})", most.min(free - kept)), [], |_| Ok(()))?;
         // Moving pages changes no row, and the writer must know that this commit wrote.
-        super::file::renew_lineage(self.db)?;
+        self.must_write = true;
         Ok(free.saturating_sub(self.value("PRAGMA freelist_count", [])?) as usize)
     }
 
     /// Ends each slice of a deletion that may be large.
-    pub(super) fn limit_free_pages(&self) -> Result<()> {
+    pub(super) fn limit_free_pages(&mut self) -> Result<()> {
         self.give_back(MOST_FREE_PAGES, CATCH_UP_PAGES).map(drop)
     }
 }

@@ -49,6 +49,8 @@ pub struct Tx<'c> {
     /// Counts that are written once for each endpoint, not once for each delivery.
     pub(super) tallies: HashMap<EndpointId, Tally>,
     pub(super) keys_changed: bool,
+    /// The commit is a write even if no row changes.
+    pub(super) must_write: bool,
     /// Changed rows that work which failed did not leave behind.
     harmless: u64,
     pub now: Time,
@@ -72,6 +74,7 @@ impl<'c> Tx<'c> {
             changes: Vec::new(),
             tallies: HashMap::new(),
             keys_changed: false,
+            must_write: false,
             harmless: 0,
             now,
         }
@@ -112,9 +115,7 @@ impl<'c> Tx<'c> {
 
     /// Makes this commit a real write if the last one failed, to learn whether the disk has recovered.
     pub(super) fn retry_after_failure(&mut self) -> Result<()> {
-        if self.memory.last_write_failed {
-            super::file::renew_lineage(self.db)?;
-        }
+        self.must_write |= self.memory.last_write_failed;
         Ok(())
     }
 }

@@ -156,7 +156,11 @@ impl Writer {
             }
         }
         tx.write_tallies()?;
-        let (wrote, Tx { changes, keys_changed, .. }) = (tx.connection().total_changes() != at_start, tx);
+        let wrote = tx.must_write || tx.connection().total_changes() != at_start;
+        let Tx { changes, keys_changed, must_write, .. } = tx;
+        if must_write {
+            self.live.want_token();
+        }
         self.live.commit(wrote)?;
         if wrote && std::mem::take(&mut self.memory.last_write_failed) {
             tracing::info!("the database can be written again");

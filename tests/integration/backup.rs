@@ -96,6 +96,23 @@ fn a_wal_from_another_state_of_the_file_stops_the_start_and_is_kept() {
 }
 
 #[test]
+fn a_wal_that_began_with_giving_space_back_fits_its_file_after_a_crash() {
+    let mut rig = Rig::new();
+    rig.stop();
+    let free_pages = "CREATE TABLE filler AS SELECT zeroblob(20000000); DROP TABLE filler";
+    Connection::open(rig.path("hooklite.db")).unwrap().execute_batch(free_pages).unwrap();
+    // An open file holds checkpoints back.
+    let copying = fs::File::open(rig.path("hooklite.db")).unwrap();
+    rig.start();
+    wait_until("the sweep to write", || rig.path("hooklite.db-wal").metadata().is_ok_and(|wal| wal.len() > 0));
+    rig.publish(json!({}));
+    rig.kill();
+    drop(copying);
+    rig.start();
+    assert_eq!(events(&rig), 1);
+}
+
+#[test]
 fn a_paused_daemon_answers_and_sends_nothing() {
     let (mut rig, hook) = (Rig::stopped(""), Hook::answering(204));
     rig.start_as(rig.command(&["serve", "--paused"]));

@@ -26,6 +26,7 @@ fn new_name() -> String {
     format!("{:016x}", rand::random::<u64>())
 }
 
+/// At most once in a commit: a second time would leave the file's newest name out of the WAL.
 pub fn renew(db: Db<'_>) -> Result<()> {
     db.run("UPDATE lineage SET token = ?1 || substr(token, -16) || ?2", (MARK, new_name())).map(drop)
 }

@@ -110,6 +110,11 @@ impl Live {
         self.next_checkpoint
     }
 
+    /// Gives the next commit something to write.
+    pub fn want_token(&mut self) {
+        self.needs_token = true;
+    }
+
     pub fn commit(&mut self, wrote: bool) -> Result<()> {
         if wrote && self.needs_token {
             lineage::renew(self.db())?;

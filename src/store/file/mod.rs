@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use backup::{backup, check, restore};
-pub(super) use lineage::renew as renew_lineage;
 pub(super) use live::Live;
 pub use lock::Lock;
 use rusqlite::{Connection, OpenFlags};
