@@ -18,7 +18,7 @@ impl Tx<'_> {
         if free <= kept {
             return Ok(0);
         }
-        self.all(&format!("PRAGMA incremental_vacuum({})", most.min(free - kept)), [], |_| Ok(()))?;
+        self.connection().pragma(None, "incremental_vacuum", most.min(free - kept), |_| Ok(()))?;
         // Moving pages changes no row, and the writer must know that this commit wrote.
         self.must_write = true;
         Ok(free.saturating_sub(self.value("PRAGMA freelist_count", [])?) as usize)
