@@ -13,6 +13,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::model::{DeliveryId, EndpointId};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     /// Prometheus's text format, version 0.0.4.
@@ -154,6 +156,11 @@ impl Metrics {
             logged_at.insert(what, Instant::now());
             tracing::error!(%error, "an error in {what}");
         }
+    }
+
+    pub fn note_dead_letter(&self, endpoint: EndpointId, delivery: DeliveryId) {
+        self.dead_letters.inc();
+        tracing::warn!(%delivery, %endpoint, "a delivery failed for good");
     }
 
     pub fn render(&self, format: Format) -> String {

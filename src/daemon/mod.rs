@@ -73,6 +73,7 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once requests are accepted and the admin file is written.
     pub fn start(config: &Config, Options { paused, clock, lookup, sockets }: Options) -> Result<Self> {
+        // The page reads the logo for each request. A mistake in it should show now.
         config.page.read_logo()?;
         let (outboxes, mailer) = (Outbox::all(config)?, Mailer::from_config(config)?);
         let (max_connections, max_in_flight) =

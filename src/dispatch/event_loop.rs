@@ -294,8 +294,7 @@ impl EventLoop {
     fn note_recorded(&mut self, written: Written) {
         let findings = self.recorder.written(written);
         for (endpoint, delivery) in findings.dead_letters {
-            self.sender.metrics.dead_letters.inc();
-            tracing::warn!(%delivery, %endpoint, "a delivery failed for good");
+            self.sender.metrics.note_dead_letter(endpoint, delivery);
         }
         for (endpoint, delivery, error) in findings.unwritten {
             self.sender.metrics.report("recording an attempt", format_args!("{delivery}: {error}"));

@@ -13,6 +13,7 @@ use url::Url;
 use crate::clock::Clock;
 use crate::egress::{Abort, Addresses, Answer, Egress, Request, Target, UrlRules};
 use crate::metrics::Metrics;
+use crate::model::text::cut;
 use crate::model::{Attempt, Event, EventId, Headers, Period, Profile, Reason, Recipient, name_of};
 use crate::policy::{SignatureOrder, TEST_HEADER};
 
@@ -185,10 +186,6 @@ fn location(answer: &Answer, keeps_responses: bool) -> Option<String> {
     }
     let origin = Url::parse(location).ok()?.origin();
     origin.is_tuple().then(|| cut(&origin.ascii_serialization(), LOCATION_BYTES))
-}
-
-fn cut(text: &str, bytes: usize) -> String {
-    text[..text.floor_char_boundary(bytes)].to_owned()
 }
 
 fn headers(custom: &Headers, profile: &Profile, outgoing: &Outgoing, signed: Vec<(&str, String)>) -> Option<HeaderMap> {

@@ -40,6 +40,11 @@ pub fn hides_characters(text: &str) -> bool {
     text.contains(|c: char| c.is_control() || is_line_break(c) || (is_invisible(c) && !is_needed(c)))
 }
 
+/// At most this many bytes of the start, ending between two characters.
+pub fn cut(text: &str, bytes: usize) -> String {
+    text[..text.floor_char_boundary(bytes)].to_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::endpoints::chat_url;
 use super::paging::{List, Page};
 use super::scope::reachable;
 use super::selection::{Selection, selecting_input};
@@ -12,7 +13,7 @@ use super::{ById, Call, Handler};
 use crate::model::{
     Attempt, AuditNote, Caller, Canceller, Counts, Delivery, DeliveryId, DeliveryStatus, EndpointId, EventId,
 };
-use crate::model::{Fault, Need, Now, Owner, Reason, Serial, TenantId, Time};
+use crate::model::{Fault, Need, Now, Reason, Recipient, Serial, TenantId, Time};
 pub use crate::store::HISTORY_HOURS;
 use crate::store::{Db, DeliveryWalk, Tx};
 use crate::{Code, Error, Result, policy};
@@ -84,12 +85,12 @@ pub(super) fn view(delivery: Delivery, now: Now) -> View {
     }
 }
 
-/// The delivery and its endpoint's owner, if the caller may see it.
-fn own(db: Db<'_>, caller: &Caller, id: DeliveryId) -> Result<(Delivery, Owner)> {
+/// The delivery and its endpoint, if the caller may see it.
+fn own(db: Db<'_>, caller: &Caller, id: DeliveryId) -> Result<(Delivery, Recipient)> {
     let missing = || Error::not_found("id", "delivery");
     let delivery = db.delivery(id)?.ok_or_else(missing)?;
     let recipient = reachable(db, caller, delivery.endpoint)?.ok_or_else(missing)?;
-    Ok((delivery, recipient.endpoint.owner))
+    Ok((delivery, recipient))
 }
 
 selecting_input! {
@@ -141,23 +142,31 @@ pub struct Detail {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub render_error: Option<String>,
     pub history: Vec<Attempt>,
+    /// By this caller. It is for the page.
+    #[serde(skip)]
+    pub is_replayable: bool,
 }
 
 fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
     let (delivery, source, history) = call.read(|db| {
-        let (delivery, _) = own(db, call.caller, id)?;
+        let (delivery, Recipient { profile, .. }) = own(db, call.caller, id)?;
         let source = match delivery.is_erased {
             true => None,
             false => Some((db.job(id)?.format, db.event_to_send(delivery.event)?)),
         };
-        Ok((delivery, source, db.history(id)?))
+        let mut history = db.history(id)?;
+        for attempt in &mut history {
+            attempt.url = attempt.url.take().map(|url| chat_url::shown_to(call.caller, &profile, url));
+        }
+        Ok((delivery, source, history))
     })?;
     let (body, render_error) = match source.map(|(format, event)| format.body(&event)).transpose() {
         Ok(body) => (String::from_utf8_lossy(&body.unwrap_or_default()).into_owned(), None),
         Err(error) if policy::is_render_failure(&error) => (String::new(), render_error(call, error)),
         Err(error) => return Err(error),
     };
-    Ok(Detail { delivery: view(delivery, call.now()), body, render_error, history })
+    let is_replayable = check_replayable(call.caller, &delivery).is_ok();
+    Ok(Detail { delivery: view(delivery, call.now()), body, render_error, history, is_replayable })
 }
 
 /// A link's user cannot mend a template, and the text may quote data that the template leaves out.
@@ -243,10 +252,10 @@ fn change(
     act: impl FnOnce(&mut Tx<'_>, &Caller, &Delivery) -> Result<()> + Send + 'static,
 ) -> Result<View> {
     call.change(move |tx, caller| {
-        let (before, owner) = own(**tx, caller, id)?;
+        let (before, Recipient { endpoint, .. }) = own(**tx, caller, id)?;
         act(tx, caller, &before)?;
         let (after, _) = own(**tx, caller, id)?;
-        Ok((view(after, tx.now), AuditNote::about_endpoint(&owner, before.endpoint).with("deliveryId", id)))
+        Ok((view(after, tx.now), AuditNote::about_endpoint(&endpoint.owner, endpoint.id).with("deliveryId", id)))
     })
 }
 

@@ -61,7 +61,7 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
     let count = bulk::run(call, note, dry_run, find, erase_one)?;
     if dry_run != Some(true) {
         // Also when nothing was left to erase: a crash may have come just before this step.
-        call.app.store.purge_wal()?;
+        call.app.store.purge_erased()?;
     }
     Ok(count)
 }

@@ -66,7 +66,7 @@ fn export(call: &Call<'_>, Input { id, after }: Input) -> Result<Export> {
             destination: webhooks::view(webhooks::destination_of(db, &project)?),
             endpoints: listed
                 .into_iter()
-                .map(|recipient| endpoints::view(db, recipient, &call.app.public_url, call.now()))
+                .map(|recipient| endpoints::view(db, call.caller, recipient, &call.app.public_url, call.now()))
                 .collect::<Result<_>>()?,
             project: projects::view(project.clone()),
             events: Vec::new(),

@@ -27,15 +27,15 @@ fn explain<I: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Error 
     let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
     let message = error.to_string();
     let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
-    let cut = |text: &str| text[..text.floor_char_boundary(MAX_PROBLEM_BYTES)].to_owned();
+    let cut = |text| crate::model::text::cut(text, MAX_PROBLEM_BYTES);
     // serde blames the object that lacks a member, and names the member only in its text.
     let missing = problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
     let path = match (path, missing) {
         (Some(object), Some(member)) => Some(format!("{object}.{member}")),
         (path, missing) => path.or(missing.map(str::to_owned)),
     };
-    match path {
-        Some(path) => Error::invalid(&cut(&path), cut(problem)),
+    match &path {
+        Some(path) => Error::invalid(&cut(path), cut(problem)),
         None => Code::Invalid.error(cut(problem)),
     }
 }

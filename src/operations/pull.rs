@@ -181,8 +181,7 @@ fn fail(app: &App, endpoint: EndpointId, weight: Weight, failed: Vec<(QueueEntry
         Ok(dead_letters)
     })?;
     for delivery in dead_letters {
-        app.metrics.dead_letters.inc();
-        tracing::warn!(%delivery, %endpoint, "a delivery failed for good");
+        app.metrics.note_dead_letter(endpoint, delivery);
     }
     Ok(())
 }

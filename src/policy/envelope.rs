@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::chat;
 use crate::model::json::{self, Member};
+use crate::model::text::cut;
 use crate::model::{Envelope, Event, Format, Profile, Template, Yield};
 use crate::{Code, Result};
 
@@ -105,17 +106,17 @@ impl Format {
 
 /// The element with its `context` cut, or `None` if that is short enough.
 fn with_short_context(element: &str) -> Option<String> {
-    let cut = |member: &Member<'_>| {
+    let short = |member: &Member<'_>| {
         if member.name != "context" || member.value.len() <= MAX_CONTEXT_BYTES {
             return None;
         }
         // A context that is no string cannot be cut and stay JSON, so its JSON text becomes the string.
         let text = json::text(member.value).unwrap_or_else(|| member.value.to_owned());
-        (text.len() > MAX_CONTEXT_BYTES).then(|| text[..text.floor_char_boundary(MAX_CONTEXT_BYTES)].to_owned())
+        (text.len() > MAX_CONTEXT_BYTES).then(|| cut(&text, MAX_CONTEXT_BYTES))
     };
     let members = json::members(element)?;
-    members.iter().find_map(cut)?;
-    let object = members.iter().fold(Object::new(element.len()), |object, member| match cut(member) {
+    members.iter().find_map(short)?;
+    let object = members.iter().fold(Object::new(element.len()), |object, member| match short(member) {
         Some(context) => object.value("context", context),
         None => object.member(member.text),
     });

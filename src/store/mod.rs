@@ -38,7 +38,6 @@ mod test_events;
 mod timeline;
 mod transfer;
 mod tx;
-mod type_names;
 mod write_queue;
 mod writer;
 
@@ -180,8 +179,9 @@ impl Store {
         Ok(())
     }
 
-    /// Has the `-wal` emptied within a second or two, so that what was erased is in no file.
-    pub fn purge_wal(&self) -> Result<()> {
+    /// Leaves what was erased in no file of ours. The `-wal` is emptied within a second or two.
+    pub fn purge_erased(&self) -> Result<()> {
+        file::remove_older_formats(&self.path)?;
         self.write(|tx| {
             tx.effects.purges_wal = true;
             Ok(())

@@ -95,18 +95,10 @@ impl Rotation {
 }
 
 /// Which work a commit takes.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CommitKind {
     Light,
-    #[default]
     Heavy,
-}
-
-/// Why the writer woke.
-pub(super) enum Woken {
-    Work(CommitKind),
-    Timeout,
-    Closed,
 }
 
 #[derive(Default)]
@@ -119,24 +111,15 @@ pub(super) struct WriteQueue {
 struct Waiting {
     light: Rotation,
     heavy: Rotation,
-    last_commit: CommitKind,
-    /// How many light tasks go before the next heavy commit. They may fill several commits.
-    light_first: usize,
     is_closed: bool,
 }
 
 impl Waiting {
-    fn next_commit(&mut self) -> Option<CommitKind> {
-        if self.last_commit == CommitKind::Heavy {
-            self.light_first = self.light.length;
+    fn of(&mut self, kind: CommitKind) -> &mut Rotation {
+        match kind {
+            CommitKind::Light => &mut self.light,
+            CommitKind::Heavy => &mut self.heavy,
         }
-        self.last_commit = match (self.light.length, self.heavy.length) {
-            (0, 0) => return None,
-            (_, 0) => CommitKind::Light,
-            _ if self.light_first > 0 => CommitKind::Light,
-            _ => CommitKind::Heavy,
-        };
-        Some(self.last_commit)
     }
 }
 
@@ -166,43 +149,26 @@ impl WriteQueue {
         self.changed.notify_one();
     }
 
-    /// Work that was queued before the close is still handed out.
-    pub fn wait(&self, until: Option<Instant>) -> Woken {
+    /// Waits for work, or until that time. False once the queue is closed and all its work is handed out.
+    pub fn wait(&self, until: Option<Instant>) -> bool {
         let mut waiting = self.waiting.lock();
-        loop {
-            if let Some(kind) = waiting.next_commit() {
-                return Woken::Work(kind);
-            }
-            if waiting.is_closed {
-                return Woken::Closed;
-            }
+        while waiting.light.length + waiting.heavy.length == 0 {
             match until {
-                Some(time) if time <= Instant::now() => return Woken::Timeout,
+                _ if waiting.is_closed => return false,
+                Some(time) if time <= Instant::now() => break,
                 Some(time) => drop(self.changed.wait_until(&mut waiting, time)),
                 None => self.changed.wait(&mut waiting),
             }
         }
+        true
     }
 
-    /// Has the light work that waits now go before the next heavy commit.
-    pub fn put_light_first(&self) {
-        let mut waiting = self.waiting.lock();
-        waiting.light_first = waiting.light.length;
-    }
-
-    pub fn is_light_first(&self) -> bool {
-        self.waiting.lock().light_first > 0
+    pub fn length(&self, kind: CommitKind) -> usize {
+        self.waiting.lock().of(kind).length
     }
 
     pub fn pop(&self, kind: CommitKind) -> Option<Box<dyn Task>> {
-        let mut waiting = self.waiting.lock();
-        match kind {
-            CommitKind::Light => {
-                waiting.light_first = waiting.light_first.saturating_sub(1);
-                waiting.light.pop()
-            }
-            CommitKind::Heavy => waiting.heavy.pop(),
-        }
+        self.waiting.lock().of(kind).pop()
     }
 }
 
@@ -213,19 +179,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tenants_take_turns_and_light_work_waits_for_one_heavy_commit_at_most() {
+    fn tenants_take_turns() {
         let queue = WriteQueue::default();
         let (finished, order) = mpsc::channel();
-        let [a, b, c] = [1, 2, 3].map(Tenant::Publisher);
-        let work = [("a1", Weight::Heavy(a)), ("a2", Weight::Heavy(a)), ("b1", Weight::Heavy(b))];
-        for (name, weight) in work.into_iter().chain([("c1", Weight::Light(c)), ("c2", Weight::Light(c))]) {
+        let [a, b] = [1, 2].map(Tenant::Publisher);
+        for (name, tenant) in [("a1", a), ("a2", a), ("b1", b)] {
             let finished = finished.clone();
-            queue.push(weight, |_| Ok(()), move |_| finished.send(name).unwrap());
+            queue.push(Weight::Heavy(tenant), |_| Ok(()), move |_| finished.send(name).unwrap());
         }
         queue.close();
-        while let Woken::Work(kind) = queue.wait(None) {
-            queue.pop(kind).unwrap().finish(&Err(stopping()));
+        while queue.wait(None) {
+            queue.pop(CommitKind::Heavy).unwrap().finish(&Err(stopping()));
         }
-        assert_eq!(order.try_iter().collect::<Vec<_>>(), ["c1", "c2", "a1", "b1", "a2"]);
+        assert_eq!(order.try_iter().collect::<Vec<_>>(), ["a1", "b1", "a2"]);
     }
 }

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use super::file::Live;
 use super::tx::{Effects, WriterState, rolled_back};
-use super::write_queue::{CommitKind, Task, Woken};
+use super::write_queue::{CommitKind, Task};
 use super::{Shared, Tx};
 use crate::error::{AbortOnPanic, Context};
 use crate::model::name_of;
@@ -61,12 +61,12 @@ struct Writer {
 impl Writer {
     fn run(mut self) -> Result<()> {
         let _abort_on_panic = AbortOnPanic;
-        loop {
-            match self.shared.queue.wait(self.live.next_checkpoint()) {
-                Woken::Work(CommitKind::Light) => self.write(CommitKind::Light),
-                Woken::Work(CommitKind::Heavy) => self.write_heavy(),
-                Woken::Timeout => {}
-                Woken::Closed => break,
+        // A heavy commit and a checkpoint both take long, so no light work waits for one after the other.
+        while self.shared.queue.wait(self.live.next_checkpoint()) {
+            self.write_light();
+            if self.shared.queue.length(CommitKind::Heavy) > 0 {
+                self.write(CommitKind::Heavy);
+                self.write_light();
             }
             self.live.checkpoint_if_due(|| self.shared.readers.try_exclude());
         }
@@ -74,16 +74,16 @@ impl Writer {
         self.live.close()
     }
 
-    /// The light work that waits behind a heavy commit goes before the checkpoint, which is then a long one too.
-    fn write_heavy(&mut self) {
-        self.write(CommitKind::Heavy);
-        self.shared.queue.put_light_first();
-        while self.shared.queue.is_light_first() {
-            self.write(CommitKind::Light);
+    /// Writes as many light tasks as wait now, which may fill several commits.
+    fn write_light(&mut self) {
+        let mut left = self.shared.queue.length(CommitKind::Light);
+        while left > 0 {
+            left = left.saturating_sub(self.write(CommitKind::Light));
         }
     }
 
-    fn write(&mut self, kind: CommitKind) {
+    /// Makes one commit, and returns how many tasks it took.
+    fn write(&mut self, kind: CommitKind) -> usize {
         let mut tasks = Vec::new();
         let attempt = catch_unwind(AssertUnwindSafe(|| self.commit(kind, &mut tasks)));
         let internal_error = || Code::Unavailable.error("an internal error stopped this write; try again");
@@ -94,7 +94,9 @@ impl Writer {
             }
             Err(error) => Err(self.abandon(error)),
         };
+        let count = tasks.len();
         self.completed.send((tasks, result)).expect("the completion thread outlives the writer");
+        count
     }
 
     /// Adds the work that it takes to `tasks`, whether or not it succeeds.
@@ -163,9 +165,32 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, mpsc};
+
     use crate::model::Scope;
     use crate::store::file::Lock;
-    use crate::store::{PageBounds, ProjectFilter, Store, Tx};
+    use crate::store::{PageBounds, ProjectFilter, Store, Tenant, Tx, Weight};
+
+    #[test]
+    fn light_work_waits_for_one_heavy_commit_at_most() {
+        let folder = tempfile::tempdir().unwrap();
+        let lock = Lock::acquire(&folder.path().join("hooklite.db")).unwrap();
+        let store = Arc::new(Store::open(&lock, Default::default(), Default::default()).unwrap());
+        let (ran, order) = mpsc::channel();
+        let (submitter, later) = (store.clone(), ran.clone());
+        let submit = move |name, weight| {
+            let ran = later.clone();
+            submitter.submit(weight, move |_| Ok(ran.send(name)), drop);
+        };
+        let first = move |tx: &mut Tx<'_>| {
+            submit("second heavy", Weight::Heavy(Tenant::Daemon));
+            submit("light", Weight::Light(Tenant::Daemon));
+            tx.bytes_written = usize::MAX;
+            Ok(ran.send("first heavy"))
+        };
+        store.write_slice(first).unwrap().unwrap();
+        assert_eq!(order.iter().collect::<Vec<_>>(), ["first heavy", "light", "second heavy"]);
+    }
 
     #[test]
     fn work_that_panics_leaves_nothing_behind_and_the_writer_goes_on() {

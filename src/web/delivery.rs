@@ -15,7 +15,6 @@ use crate::http::Reply;
 use crate::model::{Attempt, DeliveryId, DeliveryStatus, name_of};
 use crate::operations::ById;
 use crate::operations::deliveries::{self, Cancelled, Detail};
-use crate::operations::page::endpoints::host_only;
 
 /// A response is cut at 1 KiB, between two characters.
 const SHORTEST_CUT_RESPONSE: usize = 1021;
@@ -32,17 +31,6 @@ struct Page {
 impl Page {
     fn is_unfinished(&self) -> bool {
         matches!(self.detail.delivery.status, DeliveryStatus::Pending | DeliveryStatus::Held)
-    }
-
-    fn can_be_replayed(&self) -> bool {
-        let is_erased = self.detail.body.is_empty();
-        !self.is_unfinished() && !self.detail.delivery.test && !self.endpoint.is_retired && !is_erased
-    }
-
-    /// Those who can only look see a URL whole only where the endpoint's page shows it so.
-    fn shown_url(&self, url: &str) -> String {
-        let is_shown = self.shell.user.may_change || self.endpoint.view.url.as_deref() == Some(url);
-        if is_shown { url.to_owned() } else { host_only(url) }
     }
 
     /// An attempt that had begun may still change a cancelled delivery.

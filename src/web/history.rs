@@ -44,15 +44,12 @@ impl History {
         let list = request.call(&audit::LIST, filter)?;
         let ids = list.items.iter().filter_map(|entry| entry.endpoint_id).collect();
         let names = is_mixed.then(|| request.call(&endpoints::NAMES, ids)).transpose()?;
-        // An entry does not say whether its URL was a chat service's, and so a credential.
-        let hides_urls = !request.may(Need::ChangeEndpoints);
-        let entries =
-            list.items.into_iter().map(|view| entry(view, names.as_ref(), names_projects, hides_urls)).collect();
+        let entries = list.items.into_iter().map(|view| entry(view, names.as_ref(), names_projects)).collect();
         Ok(Self { entries, next: list.next })
     }
 }
 
-fn entry(view: View, names: Option<&BTreeMap<EndpointId, String>>, names_project: bool, hides_urls: bool) -> Entry {
+fn entry(view: View, names: Option<&BTreeMap<EndpointId, String>>, names_project: bool) -> Entry {
     let mut context = vec![match (&view.actor, &view.key_name) {
         (Some(actor), _) => format!("By user {actor}"),
         (None, Some(key)) => format!("By key {key}"),
@@ -62,12 +59,7 @@ fn entry(view: View, names: Option<&BTreeMap<EndpointId, String>>, names_project
         context.push(names.get(&id).cloned().unwrap_or_else(|| "a deleted endpoint".to_owned()));
     }
     context.extend(view.project_id.filter(|_| names_project).map(|id| format!("project {id}")));
-    let mut facts: Map<String, Value> = serde_json::from_str(view.changes.as_str()).unwrap_or_default();
-    if let Some(url) = facts.get_mut("url").and_then(Value::as_object_mut).filter(|_| hides_urls) {
-        for side in url.values_mut().filter(|side| side.is_string()) {
-            *side = endpoints::host_only(&text(side)).into();
-        }
-    }
+    let facts: Map<String, Value> = serde_json::from_str(view.changes.as_str()).unwrap_or_default();
     // The context names the endpoint.
     let changes =
         facts.iter().filter(|(name, _)| *name != "endpointId").map(|(name, value)| change(name, value)).collect();

@@ -359,3 +359,14 @@ fn a_format_that_no_release_wrote_or_a_newer_one_is_refused_untouched() {
         assert!(fs::read(old.rig.path("hooklite.db")).unwrap() == before);
     }
 }
+
+#[test]
+fn an_erasure_leaves_no_copy_in_the_file_that_the_upgrade_kept() {
+    let mut old = Old::new();
+    old.start();
+    let event = json!({"projectId": "shop", "id": old.facts["keyed"]["id"]});
+    old.rig.call("events.erase", merged(event.clone(), json!({"dryRun": true})));
+    assert!(old.rig.path("hooklite.db.format-2").exists());
+    assert_eq!(old.rig.call("events.erase", event)["count"], 1);
+    assert!(!old.rig.path("hooklite.db.format-2").exists());
+}

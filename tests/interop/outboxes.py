@@ -1,12 +1,15 @@
 """What the tests of the outbox's back ends share."""
 
+import itertools
 import random
 import select
+import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from threading import Thread
+from threading import Event, Thread
 
 import psycopg
 import pymysql
@@ -69,6 +72,34 @@ def write_until(stopped, connect, numbers, seed):
                     db.commit()
                 time.sleep(0.003)
     return undone
+
+
+def write_through_50_kills(daemon, config, connectors, restart_server, seed):
+    """Writes on each connector while the daemon is killed and the server restarts. Returns how many were undone."""
+    stopped, numbers, rng = Event(), itertools.count(), random.Random(seed)
+    with ThreadPoolExecutor(len(connectors)) as pool:
+        writers = [pool.submit(write_until, stopped, connect, numbers, n) for n, connect in enumerate(connectors)]
+        try:
+            for kill in range(50):
+                daemon.start(config)
+                if kill % 12 == 6:
+                    wait_for(lambda: metric(daemon, "up") == 1)
+                    restart_server(is_clean=kill == 6)
+                    wait_for(lambda: metric(daemon, "up") == 1)
+                time.sleep(rng.random() * 0.25)
+                daemon.stop(signal.SIGKILL)
+        finally:
+            stopped.set()
+    daemon.start(config)
+    return sum(writer.result() for writer in writers)
+
+
+def assert_each_is_one_event(daemon, committed, undone):
+    print(f"{len(committed)} rows committed, {undone} rolled back")
+    assert sorted(published(daemon)) == sorted(committed)
+    assert len(committed) > 200
+    assert undone > 50
+    assert "WORD123" not in daemon.log.read_text()
 
 
 class Proxy:

@@ -1,18 +1,25 @@
 """The outbox on a real MariaDB or MySQL."""
 
-import itertools
-import random
 import re
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
-from threading import Event
 
 import pytest
 from mysql_server import Mysql, initialize
-from outboxes import INSERT, Proxy, check_url, diagnosis, metric, outbox, published, relay_one, write_until
+from outboxes import (
+    INSERT,
+    Proxy,
+    assert_each_is_one_event,
+    check_url,
+    diagnosis,
+    metric,
+    outbox,
+    published,
+    relay_one,
+    write_through_50_kills,
+)
 from rig import BINARY, EXAMPLES, blocks, run, wait_for
 
 ERRORS = "SELECT substring_index(error, ':', 1) FROM webhook_outbox ORDER BY id"
@@ -50,30 +57,13 @@ def insert_numbers(mysql, count, data="n", table="webhook_outbox"):
 
 def test_each_committed_row_is_one_event_through_50_kills_and_server_restarts(daemon, mysql):
     mysql.sql("CREATE TABLE changes (number integer)")
-    config = outbox(mysql.url())
-    stopped, numbers, rng = Event(), itertools.count(), random.Random(5)
-    with ThreadPoolExecutor(4) as pool:
-        writers = [pool.submit(write_until, stopped, mysql.connect, numbers, seed) for seed in range(4)]
-        try:
-            for kill in range(50):
-                daemon.start(config)
-                if kill % 12 == 6:
-                    wait_for(lambda: metric(daemon, "up") == 1)
-                    mysql.restart(how=signal.SIGTERM if kill == 6 else signal.SIGKILL)
-                    wait_for(lambda: metric(daemon, "up") == 1)
-                time.sleep(rng.random() * 0.25)
-                daemon.stop(signal.SIGKILL)
-        finally:
-            stopped.set()
-    daemon.start(config)
+
+    def restart(is_clean):
+        mysql.restart(how=signal.SIGTERM if is_clean else signal.SIGKILL)
+
+    undone = write_through_50_kills(daemon, outbox(mysql.url()), [mysql.connect] * 4, restart, seed=5)
     wait_for(lambda: is_drained(mysql))
-    committed = [number for (number,) in mysql.sql("SELECT number FROM changes")]
-    undone = sum(writer.result() for writer in writers)
-    print(f"{len(committed)} rows committed, {undone} rolled back")
-    assert sorted(published(daemon)) == sorted(committed)
-    assert len(committed) > 200
-    assert undone > 50
-    assert "WORD123" not in daemon.log.read_text()
+    assert_each_is_one_event(daemon, [number for (number,) in mysql.sql("SELECT number FROM changes")], undone)
 
 
 def test_an_open_transaction_holds_nothing_up_whatever_the_servers_defaults(daemon, mysql):

@@ -2,19 +2,27 @@
 
 import itertools
 import os
-import random
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from threading import Event
 
 import pytest
-from outboxes import INSERT, Proxy, check_url, diagnosis, doctor, metric, outbox, published, relay_one, write_until
+from outboxes import (
+    INSERT,
+    Proxy,
+    assert_each_is_one_event,
+    check_url,
+    diagnosis,
+    doctor,
+    metric,
+    outbox,
+    published,
+    relay_one,
+    write_through_50_kills,
+)
 from rig import BINARY, EXAMPLES, ROOT, blocks, free_port, is_listening, run, wait_for
 
 
@@ -45,29 +53,14 @@ def test_each_committed_row_is_one_event_through_50_kills_and_server_restarts(da
                 db.commit()
         return rows
 
+    def restart(is_clean):
+        pg_outbox.control("restart", "-m", "fast" if is_clean else "immediate")
+
     query("CREATE TABLE changes (number integer)")
     config = outbox(pg_outbox.url()) + outbox(f"sqlite://{app_file}")
-    stopped, numbers, rng = Event(), itertools.count(), random.Random(4)
-    with ThreadPoolExecutor(6) as pool:
-        writers = [pool.submit(write_until, stopped, connectors[seed % 2], numbers, seed) for seed in range(6)]
-        try:
-            for kill in range(50):
-                daemon.start(config)
-                if kill % 12 == 6:
-                    pg_outbox.control("restart", "-m", rng.choice(["fast", "immediate"]))
-                    wait_for(lambda: metric(daemon, "up") == 1)
-                time.sleep(rng.random() * 0.25)
-                daemon.stop(signal.SIGKILL)
-        finally:
-            stopped.set()
-    daemon.start(config)
+    undone = write_through_50_kills(daemon, config, connectors * 3, restart, seed=4)
     wait_for(lambda: not query("SELECT 1 FROM webhook_outbox"))
-    committed, undone = query("SELECT number FROM changes"), sum(writer.result() for writer in writers)
-    print(f"{len(committed)} rows committed, {undone} rolled back")
-    assert sorted(published(daemon)) == sorted(committed)
-    assert len(committed) > 200
-    assert undone > 50
-    assert "WORD123" not in daemon.log.read_text()
+    assert_each_is_one_event(daemon, query("SELECT number FROM changes"), undone)
 
 
 def test_a_late_commit_equal_rows_and_a_bad_row(daemon, pg_outbox):

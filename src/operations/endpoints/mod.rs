@@ -1,10 +1,13 @@
 //! `endpoints.*`
 
+pub(super) mod chat_url;
+mod kept;
 mod profile;
 mod reach;
 mod test_event;
 mod view;
 
+pub(super) use kept::Kept;
 pub(super) use profile::choose as choose_profile;
 pub(super) use reach::Reach;
 use schemars::JsonSchema;
@@ -102,21 +105,25 @@ fn find_and_change<T: Send + 'static>(
     let public_url = call.app.public_url.clone();
     call.change(move |tx, caller| {
         let mut recipient = find(**tx, caller, id)?;
-        let before = recipient.endpoint.clone();
+        let before = recipient.clone();
         let extra = edit(tx, &mut recipient)?;
-        let after = &mut recipient.endpoint;
         // Two changes never share a time, so that `ifUpdatedAt` can tell them apart.
-        after.updated_at = tx.now.time.max(before.updated_at + Period(1));
-        tx.update_endpoint(after)?;
-        let has_new_values = |(name, value)| before.settings.headers.get(name).is_some_and(|old| old != value);
-        let has_new_credentials =
-            (&before.settings.auth, &before.settings.tls) != (&after.settings.auth, &after.settings.tls);
-        let note = AuditNote::about_endpoint(&after.owner, id)
-            .with_differences(&audited(&before), &audited(after))
-            .with("headerValuesChanged", after.settings.headers.iter().any(has_new_values).then_some(true))
-            .with("credentialsChanged", has_new_credentials.then_some(true));
-        Ok(((view(**tx, recipient, &public_url, tx.now)?, extra), note))
+        recipient.endpoint.updated_at = tx.now.time.max(before.endpoint.updated_at + Period(1));
+        tx.update_endpoint(&recipient.endpoint)?;
+        let note = note_change(&before, &recipient);
+        Ok(((view(**tx, caller, recipient, &public_url, tx.now)?, extra), note))
     })
+}
+
+fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
+    let (old, new) = (&before.endpoint.settings, &after.endpoint.settings);
+    let has_new_value = |(name, value)| old.headers.get(name).is_some_and(|old| old != value);
+    let has_new_chat_url = after.profile.is_chat() && old.url != new.url;
+    let has_new_credentials = has_new_chat_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
+    AuditNote::about_endpoint(&after.endpoint.owner, after.endpoint.id)
+        .with_differences(&audited(before), &audited(after))
+        .with("headerValuesChanged", new.headers.iter().any(has_new_value).then_some(true))
+        .with("credentialsChanged", has_new_credentials.then_some(true))
 }
 
 /// Makes what waits for a retry due now.
@@ -154,11 +161,13 @@ fn create(call: &Call<'_>, mut input: Create) -> Result<View> {
         let endpoint = Endpoint { kind, ..endpoint };
         check_settings(**tx, &endpoint, &profile)?;
         tx.insert_endpoint(&endpoint)?;
-        let defaults = audited(&Endpoint { settings: Settings::new(String::new()), ..endpoint.clone() });
-        let note = AuditNote::about_endpoint(&endpoint.owner, endpoint.id)
-            .with_differences(&defaults, &audited(&endpoint))
-            .with("profile", &profile.name);
-        let view = view(**tx, Recipient { endpoint, profile }, &public_url, tx.now)?;
+        let created = Recipient { endpoint, profile };
+        let mut defaults = created.clone();
+        defaults.endpoint.settings = Settings::new(String::new());
+        let note = AuditNote::about_endpoint(&created.endpoint.owner, created.endpoint.id)
+            .with_differences(&audited(&defaults), &audited(&created))
+            .with("profile", &created.profile.name);
+        let view = view(**tx, caller, created, &public_url, tx.now)?;
         Ok((View { secret: Some(shown_secret), warning, ..view }, note))
     })
 }
@@ -191,7 +200,7 @@ fn check_room(db: Db<'_>, scope: Scope) -> Result<()> {
 }
 
 fn get(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<View> {
-    call.read(|db| view(db, own(db, call.caller, id)?, &call.app.public_url, call.now()))
+    call.read(|db| view(db, call.caller, own(db, call.caller, id)?, &call.app.public_url, call.now()))
 }
 
 paged_input! {
@@ -229,7 +238,7 @@ fn list(call: &Call<'_>, input: Owned) -> Result<List<View>> {
         // A page of more could pass the memory that one answer may take.
         let page = Page { limit: Some(page.bounds()?.limit.min(MAX_ENDPOINTS as u32)), ..page };
         page.of(fetch, |recipient| recipient.endpoint.id.0)?
-            .try_map(|recipient| view(db, recipient, &call.app.public_url, call.now()))
+            .try_map(|recipient| view(db, call.caller, recipient, &call.app.public_url, call.now()))
     })
 }
 
@@ -284,13 +293,10 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
 
 fn delete(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<Deleted> {
     let deleted = call.change(move |tx, caller| {
-        let endpoint = own(**tx, caller, id)?.endpoint;
+        let Recipient { endpoint, profile } = own(**tx, caller, id)?;
         tx.delete_endpoint(id)?;
-        Ok((
-            DELETED,
-            AuditNote::about_endpoint(&endpoint.owner, id)
-                .with("url", json!({"from": endpoint.settings.url, "to": null})),
-        ))
+        let url = json!({"from": chat_url::audited(&profile, &endpoint.settings.url), "to": null});
+        Ok((DELETED, AuditNote::about_endpoint(&endpoint.owner, id).with("url", url)))
     })?;
     call.app.sender.egress.forget_token(id);
     Ok(deleted)

@@ -1,9 +1,10 @@
-//! Saving how a receiver is reached: its URL, and the credentials that must not follow the URL elsewhere.
+//! Saving how a receiver is reached: its URL and its credentials.
 
 use std::sync::Arc;
 
+use super::Kept;
 use crate::egress::{self, UrlRules, Vetted};
-use crate::model::{Auth, EndpointKind, Profile, Settings, Tls};
+use crate::model::{Auth, EndpointKind, Headers, Profile, Settings, Tls};
 use crate::operations::Call;
 use crate::{Error, Result};
 
@@ -67,19 +68,14 @@ impl VettedReach {
     /// Returns whether anything changed, in which case the receiver's past failures no longer count.
     pub fn apply(self, settings: &mut Settings) -> Result<bool> {
         let before = (settings.url.clone(), settings.auth.clone(), settings.tls.clone());
-        if let Some(Vetted { target, .. }) = self.url.as_ref().filter(|url| url.target.as_str() != settings.url) {
-            if !egress::have_same_host(target.as_str(), &settings.url) {
-                self.check_secrets_are_given_again(settings)?;
-            }
-            settings.url = target.as_str().to_owned();
+        let url = self.url.as_ref().map(|url| url.target.as_str());
+        self.kept(settings).check(settings, url, self.auth.iter().flatten().find_map(Auth::token_url))?;
+        if let Some(url) = url.filter(|url| *url != settings.url) {
+            settings.url = url.to_owned();
             settings.saved_by_link.url = self.is_from_link;
         }
         if let Some(auth) = self.auth {
-            let new_token_url = auth.as_ref().and_then(Auth::token_url);
-            if let Some(url) = new_token_url.filter(|_| self.tls.is_none()) {
-                check_certificate_may_go_to(url, settings)?;
-            }
-            if new_token_url != token_url(settings) {
+            if auth.as_ref().and_then(Auth::token_url) != token_url(settings) {
                 settings.saved_by_link.token_url = self.is_from_link;
             }
             settings.auth = auth.map(Arc::new);
@@ -90,33 +86,13 @@ impl VettedReach {
         Ok(before != (settings.url.clone(), settings.auth.clone(), settings.tls.clone()))
     }
 
-    /// Whoever edits the URL must not be able to send elsewhere what they cannot read.
-    fn check_secrets_are_given_again(&self, old: &Settings) -> Result<()> {
-        let secrets = [
-            ("headers", "the custom headers", !old.headers.is_empty(), self.gives_headers),
-            ("auth", "the credentials", old.auth.is_some(), self.auth.is_some()),
-            ("tls", "the certificates", old.tls.is_some(), self.tls.is_some()),
-        ];
-        match secrets.into_iter().find(|(_, _, is_stored, is_given)| *is_stored && !is_given) {
-            Some((field, what, ..)) => {
-                Err(Error::invalid(field, format_args!("a new host needs {what} given again, or removed")))
-            }
-            None => Ok(()),
+    fn kept(&self, old: &Settings) -> Kept {
+        Kept {
+            headers: if self.gives_headers { Headers::new() } else { old.headers.clone() },
+            has_auth: old.auth.is_some() && self.auth.is_none(),
+            tls: old.tls.as_deref().filter(|_| self.tls.is_none()).cloned().unwrap_or_default(),
         }
     }
-}
-
-/// The token server is shown the client certificate too, so a new host needs it given again.
-fn check_certificate_may_go_to(new_token_url: &str, old: &Settings) -> Result<()> {
-    let has_certificate = old.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
-    let mut known_urls = token_url(old).into_iter().chain([old.url.as_str()]);
-    if has_certificate && !known_urls.any(|url| egress::have_same_host(url, new_token_url)) {
-        return Err(Error::invalid(
-            "tls",
-            "a token server on a new host needs the certificates given again, or removed",
-        ));
-    }
-    Ok(())
 }
 
 fn token_url(settings: &Settings) -> Option<&str> {

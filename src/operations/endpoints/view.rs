@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::{Auth, DisabledReason, Endpoint, EndpointId, EndpointKind, EndpointState, Filter, Health, Now};
+use super::chat_url;
+use crate::model::{Auth, Caller, DisabledReason, EndpointId, EndpointKind, EndpointState, Filter, Health, Now};
 use crate::model::{Recipient, Scope, TenantId, Time, Tls, TypePattern};
 use crate::policy::{Algorithm, public_key};
 use crate::store::Db;
@@ -31,7 +32,7 @@ pub struct View {
     /// `destination` only in the list of unhealthy endpoints: `webhooks.*` manages that one.
     pub kind: EndpointKind,
     pub uid: Option<String>,
-    /// Null for a pull endpoint.
+    /// Null for a pull endpoint. A viewer sees only the host of a chat service's.
     pub url: Option<String>,
     /// Where the receiver of a pull endpoint fetches its events.
     pub pull_url: Option<String>,
@@ -113,7 +114,8 @@ impl TlsView {
     }
 }
 
-pub fn view(db: Db<'_>, Recipient { endpoint, profile }: Recipient, public_url: &str, now: Now) -> Result<View> {
+pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str, now: Now) -> Result<View> {
+    let Recipient { endpoint, profile } = recipient;
     let disabled_reason = endpoint.disabled_reason();
     let is_pull = endpoint.kind == EndpointKind::Pull;
     let settings = endpoint.settings;
@@ -125,7 +127,7 @@ pub fn view(db: Db<'_>, Recipient { endpoint, profile }: Recipient, public_url: 
         instance: endpoint.owner.scope == Scope::Instance,
         kind: endpoint.kind,
         uid: settings.uid,
-        url: (!is_pull).then_some(settings.url),
+        url: (!is_pull).then(|| chat_url::shown_to(caller, &profile, settings.url)),
         pull_url: is_pull.then(|| format!("{public_url}/pull/{}", endpoint.id)),
         description: settings.description,
         profile: endpoint.profile,
@@ -151,12 +153,12 @@ pub fn view(db: Db<'_>, Recipient { endpoint, profile }: Recipient, public_url: 
 }
 
 /// What the audit log may hold of an endpoint.
-pub fn audited(endpoint: &Endpoint) -> Value {
+pub fn audited(Recipient { endpoint, profile }: &Recipient) -> Value {
     let settings = &endpoint.settings;
     let is_active = endpoint.state == EndpointState::Active;
     json!({
         "uid": settings.uid,
-        "url": Some(&settings.url).filter(|url| !url.is_empty()),
+        "url": Some(&settings.url).filter(|url| !url.is_empty()).map(|url| chat_url::audited(profile, url)),
         "profile": endpoint.profile,
         "description": settings.description,
         "eventTypes": settings.event_types,

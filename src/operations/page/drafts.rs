@@ -1,8 +1,8 @@
 //! What the endpoint form needs beyond the API: every problem at once, and edits beside secrets that it cannot see.
 
-use crate::egress::{UrlRules, have_same_host};
-use crate::model::{Auth, EndpointId, Headers, Need, Profile, Settings, Time, Tls};
-use crate::operations::endpoints::{self, Reach, View};
+use crate::egress::UrlRules;
+use crate::model::{Auth, EndpointId, Need, Profile, Settings, Time, Tls};
+use crate::operations::endpoints::{self, Kept, Reach, View};
 use crate::operations::settings::{Changes, Update};
 use crate::operations::{Call, Handler};
 use crate::policy::Algorithm;
@@ -43,12 +43,7 @@ fn problems(call: &Call<'_>, draft: Draft) -> Result<Vec<Error>> {
             Ok((Settings::new(String::new()), endpoints::choose_profile(db, call.caller, draft.profile.as_deref())?))
         }
     })?;
-    let is_moving = draft.is_moving(call, &old);
-    let mut problems = Vec::from_iter(draft.merged_headers(&old, is_moving).err());
-    problems.extend(draft.merged_tls(&old, is_moving).err());
-    if is_moving && old.auth.is_some() && draft.auth.is_none() {
-        problems.push(give_again("auth", "the credentials"));
-    }
+    let mut problems = draft.kept(&old).problems(&old, draft.checked_url(call).as_deref(), draft.token_url());
     let nothing = || Reach { url: None, auth: None, tls: None, gives_headers: false };
     let reaches = [
         Reach { url: draft.url, ..nothing() },
@@ -88,58 +83,51 @@ fn update(call: &Call<'_>, Edit { id, mut draft, if_updated_at }: Edit) -> Resul
     // What is merged here must still be what is stored when the change is made.
     let version = if_updated_at.unwrap_or(old.updated_at);
     if version == old.updated_at {
-        let is_moving = draft.is_moving(call, &old.settings);
-        draft.changes.headers = Some(Some(draft.merged_headers(&old.settings, is_moving)?));
-        draft.tls = draft.merged_tls(&old.settings, is_moving)?.map(Some);
+        // To `endpoints.update`, what is merged looks as if it were given again, so it is checked here.
+        let kept = draft.kept(&old.settings);
+        kept.check(&old.settings, draft.checked_url(call).as_deref(), draft.token_url())?;
+        draft.merge(kept);
     }
     let Draft { url, auth, tls, profile, changes, .. } = draft;
     let update = Update { id, url, auth, tls, profile, if_updated_at: Some(version), ..Update::default() };
     endpoints::UPDATE.call(call.app, call.caller, update.with(changes))
 }
 
-fn give_again(field: &str, what: &str) -> Error {
-    Error::invalid(field, format_args!("a new host needs {what} given again, or removed"))
-}
-
-// To `endpoints.update`, what is merged looks as if it were given again. So it is here that a stored secret is
-// kept from following a URL to a new host.
 impl Draft {
-    fn is_moving(&self, call: &Call<'_>, old: &Settings) -> bool {
-        let new_url = self.url.as_deref().and_then(|url| call.app.sender.egress.target(url, UrlRules::default()));
-        new_url.is_some_and(|url| !have_same_host(url.as_str(), &old.url))
+    /// As it would be saved.
+    fn checked_url(&self, call: &Call<'_>) -> Option<String> {
+        let target = call.app.sender.egress.target(self.url.as_deref()?, UrlRules::default())?;
+        Some(target.as_str().to_owned())
     }
 
-    fn merged_headers(&self, old: &Settings, is_moving: bool) -> Result<Headers> {
+    fn token_url(&self) -> Option<&str> {
+        self.auth.iter().flatten().find_map(Auth::token_url)
+    }
+
+    fn kept(&self, old: &Settings) -> Kept {
         let given = self.changes.headers.clone().flatten().unwrap_or_default();
-        let mut kept = old.headers.clone();
-        kept.retain(|name, _| !self.removed_headers.contains(name) && !given.contains_key(name));
-        if is_moving && !kept.is_empty() {
-            return Err(give_again("headers", &Vec::from_iter(kept.into_keys()).join(", ")));
-        }
-        Ok(kept.into_iter().chain(given).collect())
-    }
+        let mut headers = old.headers.clone();
+        headers.retain(|name, _| !self.removed_headers.contains(name) && !given.contains_key(name));
 
-    /// `None` if the form leaves the certificates alone.
-    fn merged_tls(&self, old: &Settings, is_moving: bool) -> Result<Option<Tls>> {
         let given = self.tls.clone().flatten().unwrap_or_default();
-        let mut kept = old.tls.as_deref().cloned().unwrap_or_default();
+        let mut tls = old.tls.as_deref().cloned().unwrap_or_default();
         if self.removes_certificate || given.certificate.is_some() || given.key.is_some() {
-            (kept.certificate, kept.key) = (None, None);
+            (tls.certificate, tls.key) = (None, None);
         }
         if self.removes_ca || given.ca.is_some() {
-            kept.ca = None;
+            tls.ca = None;
         }
-        // The token server is shown the client certificate too.
-        let known_urls = [Some(old.url.as_str()), old.auth.as_deref().and_then(Auth::token_url)];
-        let is_known = |url: &str| known_urls.iter().flatten().any(|known| have_same_host(known, url));
-        let has_new_token_host = self.auth.iter().flatten().find_map(Auth::token_url).is_some_and(|url| !is_known(url));
-        if (is_moving && kept != Tls::default()) || (has_new_token_host && kept.key.is_some()) {
-            return Err(give_again("tls", "the certificates"));
+        Kept { headers, has_auth: old.auth.is_some() && self.auth.is_none(), tls }
+    }
+
+    fn merge(&mut self, Kept { mut headers, tls, .. }: Kept) {
+        headers.extend(self.changes.headers.take().flatten().unwrap_or_default());
+        self.changes.headers = Some(Some(headers));
+
+        let given = self.tls.take().flatten().unwrap_or_default();
+        if given != Tls::default() || self.removes_certificate || self.removes_ca {
+            let certificate = given.certificate.or(tls.certificate);
+            self.tls = Some(Some(Tls { certificate, key: given.key.or(tls.key), ca: given.ca.or(tls.ca) }));
         }
-        if given == Tls::default() && !self.removes_certificate && !self.removes_ca {
-            return Ok(None);
-        }
-        let certificate = given.certificate.or(kept.certificate);
-        Ok(Some(Tls { certificate, key: given.key.or(kept.key), ca: given.ca.or(kept.ca) }))
     }
 }

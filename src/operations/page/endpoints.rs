@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Named, owners};
 use crate::model::{EndpointId, EndpointKind, EndpointState, Need, Profile, Recipient};
+use crate::operations::endpoints::chat_url::host_only;
 use crate::operations::endpoints::{View, view};
 use crate::operations::selection::sources_of;
 use crate::operations::{Call, Handler, scope};
@@ -29,11 +30,6 @@ pub struct Described {
     pub is_retired: bool,
 }
 
-/// The rest of a chat service's URL is its credential.
-pub fn host_only(url: &str) -> String {
-    url::Url::parse(url).map_or_else(|_| "…".to_owned(), |url| format!("{}/…", url.origin().ascii_serialization()))
-}
-
 /// Its description, or else what is most telling.
 fn name_of(Recipient { endpoint, profile }: &Recipient) -> String {
     let settings = &endpoint.settings;
@@ -56,18 +52,13 @@ fn get(call: &Call<'_>, id: EndpointId) -> Result<Described> {
     call.read(|db| {
         let recipient = scope::reachable(db, call.caller, id)?.ok_or_else(|| Error::not_found("id", "endpoint"))?;
         let owner = &recipient.endpoint.owner;
-        let hides_url = recipient.profile.is_chat() && call.caller.require(Need::ChangeEndpoints).is_err();
-        let mut described = Described {
+        Ok(Described {
             name: name_of(&recipient),
             owner: Named::from_input(owner.project_id.clone(), owner.own_workspace_id())?.unwrap_or(Named::Instance),
             profile: recipient.profile.clone(),
             is_retired: recipient.endpoint.state == EndpointState::Retired,
-            view: view(db, recipient, &call.app.public_url, call.now())?,
-        };
-        if hides_url {
-            described.view.url = described.view.url.as_deref().map(host_only);
-        }
-        Ok(described)
+            view: view(db, call.caller, recipient, &call.app.public_url, call.now())?,
+        })
     })
 }
 

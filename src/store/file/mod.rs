@@ -42,6 +42,7 @@ pub use restore::check_no_other_client;
 pub use restore::restore;
 use rusqlite::{Connection, OpenFlags};
 use schema::format_of;
+pub(super) use schema::remove_older_formats;
 pub use space::Space;
 
 use crate::Result;

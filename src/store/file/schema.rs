@@ -6,7 +6,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rusqlite::Connection;
@@ -73,7 +73,7 @@ fn create(connection: &Connection) -> Result<()> {
 
 fn upgrade(path: &Path, format: u32, sql: &str) -> Result<()> {
     check_alone(path)?;
-    let kept = sibling(path, &format!(".format-{format}"));
+    let kept = kept_file(path, format);
     tracing::info!(
         from = format,
         to = LATEST_FORMAT,
@@ -90,6 +90,19 @@ fn upgrade(path: &Path, format: u32, sql: &str) -> Result<()> {
     keep_as(path, &kept).context(format_args!("cannot keep the old file as {}", kept.display()))?;
     staging::put_in_place(staged, path, path)?;
     tracing::info!(seconds = began.elapsed().as_secs_f32(), "upgraded");
+    Ok(())
+}
+
+fn kept_file(path: &Path, format: u32) -> PathBuf {
+    sibling(path, &format!(".format-{format}"))
+}
+
+/// Removes the files that upgrades have kept. Nobody asked for those copies, so erased data must not live on in them.
+pub fn remove_older_formats(path: &Path) -> Result<()> {
+    for kept in UPGRADES.iter().map(|(format, _)| kept_file(path, *format)).filter(|kept| kept.exists()) {
+        remove_if_present(&kept)?;
+        tracing::warn!("removed {}, since it may hold data that was just erased", kept.display());
+    }
     Ok(())
 }
 

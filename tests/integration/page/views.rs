@@ -88,8 +88,19 @@ fn those_who_can_only_look_see_no_chat_url() {
     rig.publish(json!({}));
     let delivery = rig.latest(&endpoint, "delivered", 1);
     let own_page = format!("endpoints/{}", endpoint["id"].text());
+    rig.call("endpoints.update", json!({"id": endpoint["id"], "url": format!("{}/TOKEN2", hook.url)}));
+    rig.on("endpoints.delete", &rig.endpoint(&format!("{}/TOKEN3", hook.url), json!({"profile": "teams"})));
+    let key = rig.as_new(json!({"role": "viewer"}));
+    for answer in [
+        key.on("endpoints.get", &endpoint),
+        key.on("deliveries.get", &delivery),
+        key.call("endpoints.list", json!({"projectId": "shop"})),
+        key.call("audit.list", json!({})),
+    ] {
+        assert!(answer.to_string().contains("/…") && !answer.to_string().contains("TOKEN"), "{answer}");
+    }
     let mut viewer = Browser::new(&rig);
-    viewer.send("POST", "/ui/sign-in", "", &format!("key={}", rig.as_new(json!({"role": "viewer"})).admin.key));
+    viewer.send("POST", "/ui/sign-in", "", &format!("key={}", key.admin.key));
     for mut browser in [viewer, Browser::by_link(&rig, &rig, json!({"readOnly": true}))] {
         for page in ["webhooks", "deliveries", "history", &own_page, &format!("deliveries/{}", delivery["id"].text())] {
             assert!(!browser.get(&format!("/ui/{page}?project=shop")).2.contains("TOKEN"), "{page}");
