@@ -1,5 +1,5 @@
-//! What is checked each minute: the clock, the kept counts, the dispatcher's view of the queue, and
-//! the notifications that are due with time rather than with an attempt.
+//! What is checked each minute: the clock, deferred deliveries, the kept counts, the dispatcher's view of the
+//! queue, and the notifications that are due with time rather than with an attempt.
 
 use crate::clock::SWEEP_INTERVAL;
 use crate::model::{EndpointId, NotificationKind, Period};
@@ -17,8 +17,9 @@ const ENDPOINTS_PER_COMMIT: usize = 100;
 pub fn run(app: &App, wakeup: &Wakeup) {
     let on_step = wakeup.clone();
     app.clock.on_step(move || on_step.wake());
-    let steps: [(&str, &dyn Fn() -> Result<()>); 6] = [
+    let steps: [(&str, &dyn Fn() -> Result<()>); 7] = [
         ("the clock", &|| watch_clock(app)),
+        ("writing a batch's deliveries", &|| app.store.write_all_deferred()),
         ("the queue's counts", &|| check_counts(app)),
         ("the dispatcher", &|| app.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.reconcile(&app.store))),
         ("notifications", &|| warn_of_failing(app)),

@@ -92,6 +92,10 @@ impl Daemon {
         if config.litestream {
             store.file().expect_litestream();
         }
+        // Before any request, so that a cancel finds them. A full disk must not stop the start.
+        if let Err(error) = store.write_all_deferred() {
+            metrics.report("writing a batch's deliveries", error);
+        }
         let sender = Arc::new(Sender { egress, clock: clock.clone(), metrics: metrics.clone() });
         let notifier = Notifier { public_url: public_url.clone(), sends_email: mailer.is_some() };
         let start_dispatcher = || Dispatcher::start(store.clone(), sender.clone(), notifier.clone(), max_in_flight);

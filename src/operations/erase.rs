@@ -67,6 +67,7 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
 }
 
 fn erase_one(tx: &mut Tx<'_>, event: &Serial) -> Result<bool> {
+    tx.write_deferred(*event)?;
     for serial in tx.deliveries_of(*event)? {
         if let Some(delivery) = tx.delivery(DeliveryId(serial))? {
             tx.cancel(delivery.endpoint, delivery.id, Canceller::Key)?;

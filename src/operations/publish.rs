@@ -108,7 +108,7 @@ fn commit<T: Send + 'static>(
         return done(Err(error));
     }
     let (metrics, began) = (app.metrics.clone(), Instant::now());
-    app.store.submit(weight, work, move |result| {
+    app.store.submit_publish(weight, work, move |result| {
         metrics.events.inc_by(result.as_ref().map_or(0, count_new));
         metrics.publish_seconds.observe(began.elapsed().as_secs_f64());
         done(result);

@@ -1,9 +1,12 @@
 //! The delivery log, and what can be done to its entries.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Db, SLICE, Store, Tx, Weight};
 use crate::Result;
 use crate::model::{
-    Attempt, Canceller, Delivery, DeliveryId, DeliveryState, Endpoint, EndpointId, Format, Serial, SteadyTime, Template,
+    Attempt, Canceller, Delivery, DeliveryId, DeliveryState, Endpoint, EndpointId, Envelope, Format, Serial,
+    SteadyTime, Template,
 };
 
 impl Db<'_> {
@@ -78,33 +81,39 @@ impl Db<'_> {
     }
 }
 
+/// What is particular to one new delivery of an event. As JSON it is a list, to be short: the serial, the endpoint,
+/// and the format's envelope, resource URL and template.
+#[derive(Serialize, Deserialize)]
+pub(super) struct DeliveryRow(i64, i64, Envelope, Option<String>, Option<i64>);
+
+impl DeliveryRow {
+    pub fn new(serial: Serial, endpoint: EndpointId, format: &Format) -> Self {
+        let template = format.template.as_ref().map(Template::id);
+        Self(serial.0, endpoint.0.0, format.envelope, format.resource_url.clone(), template)
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        EndpointId(Serial(self.1))
+    }
+}
+
 impl Tx<'_> {
     pub(super) fn insert_delivery(
         &mut self,
+        DeliveryRow(serial, _, envelope, resource_url, template): &DeliveryRow,
         event: Serial,
         project: Option<Serial>,
         endpoint: &Endpoint,
-        format: &Format,
         is_backfill: bool,
     ) -> Result<DeliveryId> {
-        let serial = self.new_serial();
         let shared_project = project.filter(|_| endpoint.owner.scope.project().is_none());
         let sql = "INSERT INTO deliveries (serial, event, endpoint, shared_project, backfilled, state, created_at, envelope, resource_url, template)
                    VALUES (?1, ?2, ?3, ?4, ?5, 'new', ?6, ?7, ?8, ?9)";
+        let serial = Serial(*serial);
         let created_at = self.created_at(serial);
         self.run(
             sql,
-            (
-                serial,
-                event,
-                endpoint.id,
-                shared_project,
-                is_backfill,
-                created_at,
-                format.envelope,
-                &format.resource_url,
-                format.template.as_ref().map(Template::id),
-            ),
+            (serial, event, endpoint.id, shared_project, is_backfill, created_at, envelope, resource_url, template),
         )?;
         self.tally(endpoint.id).unfinished += 1;
         Ok(DeliveryId(serial))
@@ -114,10 +123,12 @@ impl Tx<'_> {
     pub fn backfill(&mut self, event: Serial, endpoint: &Endpoint, format: &Format) -> Result<bool> {
         let sql = "SELECT project FROM events WHERE serial = ?1 AND erased_at IS NULL";
         let Some(project) = self.one(sql, [event], |row| row.get(0))? else { return Ok(false) };
+        self.write_deferred(event)?;
         if self.has_delivery(event, endpoint.id)? {
             return Ok(false);
         }
-        self.insert_delivery(event, project, endpoint, format, true)?;
+        let row = DeliveryRow::new(self.new_serial(), endpoint.id, format);
+        self.insert_delivery(&row, event, project, endpoint, true)?;
         self.due.insert(endpoint.id);
         Ok(true)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::deliveries::DeliveryRow;
 use super::{Change, Db, Tx};
 use crate::Result;
 use crate::model::{DeliveryId, Event, EventId, Format, Job, Payload, Project, Recipient, Scope, Serial};
@@ -111,8 +112,14 @@ impl Tx<'_> {
 
         let is_paused = self.is_paused_cached(scope)?;
         let event = Arc::new(event);
+        let mut deferred = Vec::new();
         for NewDelivery { recipient, format } in deliveries {
-            let delivery = self.insert_delivery(serial, scope.project(), &recipient.endpoint, &format, false)?;
+            let row = DeliveryRow::new(self.new_serial(), recipient.endpoint.id, &format);
+            if self.defers_for(&recipient.endpoint) {
+                deferred.push(row);
+                continue;
+            }
+            let delivery = self.insert_delivery(&row, serial, scope.project(), &recipient.endpoint, false)?;
             if is_paused || !recipient.endpoint.is_sent_to() {
                 continue;
             }
@@ -124,7 +131,7 @@ impl Tx<'_> {
             let job = Job { delivery, position: delivery.0, format, event_serial: serial, payload_bytes, event };
             self.effects.changes.push(Change::Queued(recipient, job));
         }
-        Ok(())
+        self.defer(serial, deferred)
     }
 
     /// Removes an event's data and subject, and what receivers answered to it. False if that was done before.

@@ -8,6 +8,7 @@ mod backlogs;
 mod cache;
 mod catalogue;
 mod changes;
+mod deferred;
 mod deletion;
 mod deliveries;
 mod delivery_walk;

@@ -1,6 +1,7 @@
 //! Putting a test in its endpoint's log.
 
 use super::Tx;
+use super::deliveries::DeliveryRow;
 use crate::Result;
 use crate::model::{Attempt, DeliveryId, DeliveryState, Endpoint, Event, Format};
 
@@ -20,7 +21,8 @@ impl Tx<'_> {
         self.insert_event(serial, scope, Some([0; 16]), event, Vec::new())?;
         self.run("UPDATE events SET test = 1, deliveries = 1 WHERE serial = ?1", [serial])?;
 
-        let id = self.insert_delivery(serial, scope.project(), endpoint, format, false)?;
+        let row = DeliveryRow::new(self.new_serial(), endpoint.id, format);
+        let id = self.insert_delivery(&row, serial, scope.project(), endpoint, false)?;
         let state = if attempt.succeeded() { DeliveryState::Delivered } else { DeliveryState::Failed };
         let sql = "UPDATE deliveries SET state = ?2, attempts = 1, finished_at = ?3 WHERE serial = ?1";
         self.run(sql, (id, state, self.now.time))?;

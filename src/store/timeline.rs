@@ -24,6 +24,7 @@ impl Timeline {
             UNION ALL SELECT max(serial) FROM notifications UNION ALL SELECT max(serial) FROM audit
             UNION ALL SELECT max(serial) FROM responses UNION ALL SELECT max(serial) FROM clock_steps
             UNION ALL SELECT indexed_through FROM progress
+            UNION ALL SELECT serial + deliveries FROM events WHERE serial = (SELECT max(event) FROM deferred)
             UNION ALL SELECT (SELECT max(position) FROM deliveries d WHERE d.endpoint = b.endpoint AND position IS NOT NULL)
                       FROM backlogs b)";
         let last_serial = db.value(sql, [])?;
