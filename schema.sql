@@ -182,7 +182,8 @@ CREATE TABLE events (
     occurred_at  TEXT NOT NULL,
     created_at   INTEGER NOT NULL,
     erased_at    INTEGER,
-    test         INTEGER NOT NULL DEFAULT 0  -- endpoints.test made it; only its delivery shows it
+    test         INTEGER NOT NULL DEFAULT 0, -- endpoints.test made it; only its delivery shows it
+    withheld     INTEGER NOT NULL DEFAULT 0  -- a key cancelled a delivery of it that has since been deleted
 ) STRICT;
 
 -- Finds events by project, type, subject and derived id. SQLite's own indexes

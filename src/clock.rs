@@ -26,9 +26,9 @@ pub struct Clock(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// Zero outside tests.
+    /// Zero outside tests and the demo.
     test_offset: AtomicI64,
-    /// Zero outside tests.
+    /// Zero outside tests and the demo.
     test_uptime: AtomicI64,
     state: Mutex<State>,
     listeners: Mutex<Vec<Box<dyn Fn() + Send>>>,

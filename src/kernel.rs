@@ -35,7 +35,7 @@ pub struct SharedFile(File);
 impl SharedFile {
     /// SQLite gets `file` whenever it opens `path`, even once that leads to another file or to none.
     pub fn new(path: &Path, file: File) -> io::Result<Self> {
-        prepare_process();
+        prepare_for_leases();
         let path = path.canonicalize()?;
         SHARED.lock().push(Shared { path, descriptor: file.as_raw_fd() });
         Ok(Self(file))
@@ -116,7 +116,7 @@ pub fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-fn prepare_process() {
+fn prepare_for_leases() {
     static PREPARED: Once = Once::new();
     // SAFETY: ignoring a signal installs no handler. The default VFS is static, and its table of
     // system calls holds each under one pointer type; `open` there has the type `Open`.

@@ -7,7 +7,10 @@ use tracing_subscriber::prelude::*;
 /// Logs to standard error at the level of `RUST_LOG`.
 pub fn init(default: LevelFilter) {
     let chosen = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).and_then(|text| text.parse().ok());
-    let chosen: Targets = chosen.unwrap_or_else(|| Targets::new().with_default(default));
+    let chosen: Targets = chosen.unwrap_or_default();
+    // A value that is meant for another program, such as `myapp=debug`, must not silence us.
+    let level = chosen.default_level().unwrap_or(default);
+    let chosen = chosen.with_default(level);
     // Libraries log hosts, URLs, headers and SQL parameters, so no level switches them on.
     let ours = filter_fn(|metadata| metadata.target().starts_with(env!("CARGO_CRATE_NAME")));
     let layer =

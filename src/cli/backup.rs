@@ -14,12 +14,16 @@ pub fn backup(database: &Path, target: &Path) -> Result<()> {
     if let Some(left_out) = file::backup(database, target)? {
         eprintln!("warning: {left_out}");
     }
-    print(format_args!("Wrote {}. It holds the signing secrets, so keep it private.\n", target.display()))
+    let (target, database) = (target.display(), database.display());
+    print(format_args!(
+        "Wrote {target}. It is a snapshot of {database}, with the signing secrets, so keep it private.\n"
+    ))
 }
 
 pub fn restore(database: &Path, source: &Path) -> Result<()> {
     clean_up_if_interrupted()?;
     let restored = file::restore(source, database, Clock::default().now())?;
+    let has_replaced = restored.kept.is_some();
     let kept = restored.kept.map(|kept| format!(" The file that it replaced is kept as {}.", kept.display()));
     print(format_args!("Restored {}.{}\n", database.display(), kept.unwrap_or_default()))?;
     if let Some(left_out) = restored.left_out {
@@ -37,13 +41,16 @@ pub fn restore(database: &Path, source: &Path) -> Result<()> {
                 eprintln!("warning: keys that the replaced file does not know, and that work now: {}.", keys.unknown);
             }
         }
+        Err(_) if !has_replaced => {
+            eprintln!("note: no file was replaced, so every key that worked when the copy was made works now.")
+        }
         Err(why) => eprintln!(
             "warning: the replaced file could not be read ({why}), so a key that was revoked since the copy works again."
         ),
     }
     eprintln!(
-        "warning: other changes to keys and secrets went back: a key made since the copy is gone, and a secret rotated \
-         since is the old one. `hooklite serve --paused` lets you look before anything is sent."
+        "warning: all else went back: events and keys made since the copy are gone, a secret rotated since is the old \
+         one, and later erasures, cancels and pauses are undone. `hooklite serve --paused` lets you look before anything is sent."
     );
     Ok(())
 }

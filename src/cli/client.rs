@@ -13,6 +13,8 @@ use crate::error::{Context, ErrorBody};
 use crate::{Code, Result, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A little more than the daemon gives an operation.
+const CALL_TIMEOUT: Duration = Duration::from_secs(660);
 
 #[derive(Clone)]
 pub struct Client {
@@ -29,7 +31,8 @@ impl Client {
             let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
             config = config.tls_config(TlsConfig::builder().root_certs(RootCerts::from(roots)).build());
         }
-        Self { agent: config.timeout_connect(Some(CONNECT_TIMEOUT)).build().into(), admin }
+        let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(Some(CALL_TIMEOUT));
+        Self { agent: config.build().into(), admin }
     }
 
     /// The daemon that the environment names, or else the one on the config's database.
@@ -38,6 +41,12 @@ impl Client {
             |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let local = || Admin::read(&Config::find_database(config)?);
         Ok(Self::new(match (variable("HOOKLITE_URL"), variable("HOOKLITE_KEY")) {
+            // A command for a drill's daemon must not reach the one in production.
+            (Some(url), _)
+                if config.is_some() && !local().is_ok_and(|local| local.url == url.trim_end_matches('/')) =>
+            {
+                return Err(Code::Invalid.error("--config and HOOKLITE_URL do not name the same daemon; give only one"));
+            }
             (Some(url), Some(key)) => Admin { url: url.trim_end_matches('/').to_owned(), key },
             // The local admin key must not be sent to another address.
             (Some(_), None) => return Err(Code::Invalid.error("HOOKLITE_URL is set, so set HOOKLITE_KEY too")),

@@ -45,6 +45,14 @@ fn stopped_at(line: usize, error: &Error) -> Error {
     ))
 }
 
+/// The batch may be stored although its answer was lost.
+fn in_doubt(first: usize, last: usize, error: &Error) -> Error {
+    error.code.error(format_args!(
+        "{error}. The lines before {first} are published, and lines {first} to {last} may be. Events with an \
+         idempotency key are safe to send again, with `tail -n +{first}`; for others, look in `hooklite events list`"
+    ))
+}
+
 /// Which event of a batch an error blames, and the error as that event alone would have got it.
 fn refused_event(error: &Error) -> Option<(usize, Error)> {
     let (index, member) = error.field.as_deref()?.strip_prefix("events[")?.split_once(']')?;
@@ -100,7 +108,10 @@ impl Publisher<'_> {
             Err(error) => {
                 // A batch is all or nothing, so the events before the bad one are sent again.
                 let Some((index, refusal)) = refused_event(&error).filter(|(index, _)| *index < lines.len()) else {
-                    return Err(stopped_at(*first_line, &error));
+                    return Err(match error.code {
+                        Code::Unavailable => in_doubt(*first_line, lines[lines.len() - 1], &error),
+                        _ => stopped_at(*first_line, &error),
+                    });
                 };
                 self.send(&events[..index], &lines[..index])?;
                 Err(stopped_at(lines[index], &refusal))

@@ -1,13 +1,16 @@
 //! `hooklite listen`
 
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use rustix::process::{Signal, getpid, kill_process};
 use serde_json::json;
 
 use super::render::printable;
-use super::{Client, print};
+use super::{Client, print, write_out};
 use crate::clock::Clock;
 use crate::daemon::StopSignals;
 use crate::error::Context;
@@ -46,7 +49,7 @@ pub fn run(Arguments { project_id, secret, profile, port, status }: Arguments, c
     let receiver = Receiver::start(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), None, move |request, out| {
         let known = if awaits_key { Some(known.wait()) } else { known.get() };
         let verdict = known.map(|(key, profiles)| verify(profiles, key, &request));
-        print(describe(&request, verdict)).map_err(std::io::Error::other)?;
+        show(describe(&request, verdict)).map_err(std::io::Error::other)?;
         answer(out, if verdict.is_some_and(|verdict| verdict.is_err()) { 401 } else { status }, &[], b"")
     });
     let receiver = receiver.context(format_args!("cannot listen on port {port}; choose another with --port"))?;
@@ -69,11 +72,21 @@ pub fn run(Arguments { project_id, secret, profile, port, status }: Arguments, c
     let profile = listed(&client, text("profile"))?;
     let (secret, _) = key.get_or_init(|| (text("secret").to_owned(), vec![profile]));
     let project = printable(&project_id);
-    print(format_args!(
+    show(format_args!(
         "Listening on {url} for the events of project {project}, with the secret {secret}. Ctrl-C stops.\n"
     ))?;
     signals.wait();
     client.call("endpoints.delete", json!({"id": endpoint["id"]})).map(drop)
+}
+
+/// A reader that has left, such as `head`, stops us as Ctrl-C does, so that the endpoint is deleted.
+fn show(text: impl Display) -> Result<()> {
+    match write_out(text) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            kill_process(getpid(), Signal::TERM).context("cannot stop")
+        }
+        written => written.context("cannot write the output"),
+    }
 }
 
 fn listed(client: &Client, name: &str) -> Result<Arc<Profile>> {

@@ -139,7 +139,7 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Demo => demo::run()?,
         Command::Listen(arguments) => listen::run(arguments, path)?,
         Command::Backup { file } => backup::backup(&Config::find_database(path)?, &file)?,
-        Command::Restore { file } => backup::restore(&Config::find_database(path)?, &file)?,
+        Command::Restore { file } => backup::restore(&Config::database_to_replace(path)?, &file)?,
         Command::Apply(arguments) => apply::run(arguments, path)?,
         Command::Import(arguments) => import::run(arguments, &Config::find_database(path)?)?,
         Command::Doctor => return doctor::run(path),
@@ -178,9 +178,13 @@ fn print_json(json: &str) -> Result<()> {
 
 /// Writes to standard output. A reader that has left, such as `head`, ends the command quietly.
 fn print(text: impl std::fmt::Display) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match write!(out, "{text}").and_then(|()| out.flush()) {
+    match write_out(text) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
         written => written.context("cannot write the output"),
     }
+}
+
+fn write_out(text: impl std::fmt::Display) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    write!(out, "{text}").and_then(|()| out.flush())
 }

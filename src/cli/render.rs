@@ -4,8 +4,8 @@
 use comfy_table::Table;
 use serde_json::value::RawValue;
 
-use crate::model::Reason;
 use crate::model::json::{self, Member};
+use crate::model::{Attempt, Reason};
 
 /// Too long or too rarely wanted for a row of a list. `get` and `--json` show them.
 const DETAILS: &[&str] = &[
@@ -148,7 +148,9 @@ fn advice(attempt: &[Member<'_>]) -> Option<String> {
     if let Some(reason) = json::find(attempt, "reason").and_then(|name| serde_json::from_str::<Reason>(name).ok()) {
         return Some(reason.advice().to_owned());
     }
-    let location = json::find(attempt, "location").and_then(json::text)?;
+    let Some(location) = json::find(attempt, "location").and_then(json::text) else {
+        return Attempt::advice_for(json::find(attempt, "status")?.parse().ok()?).map(str::to_owned);
+    };
     let location = printable(&location);
     Some(format!("The receiver redirects to {location} but redirects are not followed: save the final URL instead."))
 }
@@ -186,9 +188,10 @@ pub fn sending(json: &str) -> String {
         ("true", since) => format!("Sending has been paused since {since}. Publishing goes on, and deliveries wait.\n"),
         _ => "Sending is on.\n".to_owned(),
     };
-    let projects = member("pausedProjects");
-    if !projects.is_empty() {
-        text += &format!("Projects with a pause of their own: {projects}\n");
+    for (what, paused) in [("Workspaces", member("pausedWorkspaces")), ("Projects", member("pausedProjects"))] {
+        if !paused.is_empty() {
+            text += &format!("{what} with a pause of their own: {paused}\n");
+        }
     }
     text
 }

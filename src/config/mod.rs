@@ -110,12 +110,30 @@ impl Config {
 
     /// For the commands that need no more. It skips the sections, which only the service may be able to complete.
     pub fn find_database(given: Option<&Path>) -> Result<PathBuf> {
-        let sources = Sources::find(given)?;
+        Self::database_in(&Sources::find(given)?)
+    }
+
+    fn database_in(sources: &Sources) -> Result<PathBuf> {
         let mut values = sources.merge()?;
         for section in ["network", "outbox", "email", "page"] {
             values.shift_remove(section);
         }
-        Ok(Self::from_values(values, &sources)?.database)
+        Ok(Self::from_values(values, sources)?.database)
+    }
+
+    /// Like [`Config::find_database`], but a variable may not lead away from a file that was given, as for a drill.
+    pub fn database_to_replace(given: Option<&Path>) -> Result<PathBuf> {
+        let database = Self::find_database(given)?;
+        let file_alone = Sources::find(given)?.without_variables();
+        if given.is_some()
+            && file_alone.merge()?.contains_key("database")
+            && Self::database_in(&file_alone)? != database
+        {
+            return Err(
+                crate::Code::Invalid.error("--config and HOOKLITE_DATABASE name different files; give only one")
+            );
+        }
+        Ok(database)
     }
 
     /// From this text alone. Relative paths are relative to the folder of `source`.

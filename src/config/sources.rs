@@ -42,6 +42,10 @@ impl Sources {
         Ok(Self { file, variables: environment::read(&all)?, credentials })
     }
 
+    pub fn without_variables(self) -> Self {
+        Self { variables: Vec::new(), ..self }
+    }
+
     pub fn file(&self) -> Option<&Path> {
         self.file.as_ref().map(|(path, _)| path.as_path())
     }

@@ -25,6 +25,8 @@ pub struct Lane {
     pub tenant: Serial,
     pub limits: Limits,
     pub in_flight: u32,
+    /// Its window has been full at some time since it last had nothing due.
+    pub outgrew_window: bool,
     /// Kept only while there are jobs.
     recipient: Option<Arc<Recipient>>,
     jobs: VecDeque<Job>,
@@ -48,6 +50,7 @@ impl Lane {
             tenant,
             limits: Limits::default(),
             in_flight: 0,
+            outgrew_window: false,
             recipient: None,
             jobs: VecDeque::new(),
             job_bytes: 0,
@@ -69,8 +72,9 @@ impl Lane {
         self.backlog_at.is_none() && self.claimed.is_empty()
     }
 
-    pub fn has_due(&self, now: SteadyTime) -> bool {
-        !self.jobs.is_empty() || self.backlog_at.is_some_and(|due_at| due_at <= now)
+    pub fn note_window(&mut self, window: u32, now: SteadyTime) {
+        let has_due = !self.jobs.is_empty() || self.backlog_at.is_some_and(|due_at| due_at <= now);
+        self.outgrew_window = has_due && (self.outgrew_window || self.in_flight >= window);
     }
 
     /// When it next has something to start, leaving its rate aside. `None` if it has nothing, or must first see an
@@ -226,6 +230,17 @@ mod tests {
             lane.settle(job.delivery, again);
         }
         assert!(lane.start().is_none() && lane.claimed().is_empty() && !lane.is_idle());
+    }
+
+    #[test]
+    fn jobs_that_wait_do_not_outgrow_a_window_that_has_room() {
+        let mut lane = lane_with(&[1, 2, 3], false);
+        let outgrew_after_start = |_| {
+            lane.start().unwrap();
+            lane.note_window(2, NOW);
+            lane.outgrew_window
+        };
+        assert_eq!([1, 2, 3].map(outgrew_after_start), [false, true, false]);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::model::{
 };
 use crate::notifier::Notifier;
 use crate::policy::{self, Circumstances};
-use crate::store::{SLICE, Store, Tenant, Tx, Weight};
+use crate::store::{SLICE, Store, Turn, Tx, Weight};
 use crate::{Error, Result};
 
 /// Outcomes that nothing waits for are written once no other has come for this long. They then share pages and an fsync.
@@ -19,7 +19,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// That also leaves the processor to a long commit, which every publish waits for.
 const MOST_UNRECORDED: usize = 2000;
 /// A batch counts as light although it may be large, so it shares a commit with single publishes.
-const WEIGHT: Weight = Weight::Light(Tenant::Outcomes);
+const WEIGHT: Weight = Weight::Light(Turn::Outcomes);
 
 #[derive(Clone)]
 pub struct Outcome {

@@ -73,7 +73,7 @@ impl Reputation {
         }
     }
 
-    /// An attempt has succeeded while other deliveries were waiting. The window gains one for each `DOUBLING_MILLIS`
+    /// An attempt has succeeded while others were waiting for the window. It gains one for each `DOUBLING_MILLIS`
     /// of attempts' time, so a window that is kept full doubles in about that time at best.
     pub fn widen(&mut self, attempt: &Attempt) {
         self.busy_millis += attempt.duration_ms.clamp(1, DOUBLING_MILLIS);

@@ -163,7 +163,7 @@ impl Scheduler {
         self.update(endpoint, now, |lane, reputation| {
             lane.finish(delivery, attempt.succeeded());
             reputation.learn(attempt, started_at, now);
-            if attempt.succeeded() && lane.has_due(now) {
+            if attempt.succeeded() && lane.outgrew_window {
                 reputation.widen(attempt);
             }
             is_overloaded && reputation.pace.refused(delivery, started_at, now)
@@ -234,8 +234,9 @@ impl Scheduler {
 
     /// Puts a lane where it waits: in line for a slot, at a timer, or nowhere.
     fn place(&mut self, endpoint: EndpointId, now: SteadyTime) {
-        let lane = &self.lanes[&endpoint];
+        let lane = self.lanes.get_mut(&endpoint).expect("a lane that is placed exists");
         let reputation = self.reputations.get_mut(&endpoint).expect("a lane has a reputation");
+        lane.note_window(reputation.window, now);
         let start_at =
             lane.due_at(reputation.window).map(|due_at| due_at.max(reputation.pace.next_start(lane.limits.rate, now)));
         if start_at.is_some_and(|time| time <= now) {

@@ -111,7 +111,11 @@ fn send(transfer: &Arc<Mutex<Transfer>>, post: &Post<'_>, body: &mut Vec<u8>) ->
     let response = new_agent(transfer, &message).run(message).map_err(|error| match error {
         ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => Reason::InvalidAnswer,
         ureq::Error::Io(error) => failure::while_exchanging(&error),
-        _ => Reason::Internal,
+        // Its text may quote the URL or a header, so only its kind is logged.
+        other => {
+            tracing::error!(kind = ?std::mem::discriminant(&other), "the HTTP client failed");
+            Reason::Internal
+        }
     })?;
     transfer.lock().deadline = post.deadline.min(Instant::now() + post.body_time);
     Ok(read_body(response.into_body(), body, post.kept_bytes))

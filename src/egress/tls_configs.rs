@@ -59,7 +59,10 @@ impl TlsConfigs {
             return Ok(config.clone());
         }
         // Outside the lock, since loading an RSA key takes milliseconds. The PEM was checked when it was saved.
-        let config = self.build(tls).map_err(|_| Reason::Internal)?;
+        let config = self.build(tls).map_err(|error| {
+            tracing::error!(%error, "cannot use an endpoint's certificates");
+            Reason::Internal
+        })?;
         self.others.lock().insert(tls.clone(), Kept { config: config.clone(), used_at: Instant::now() });
         Ok(config)
     }

@@ -27,6 +27,22 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// What to mend after an answer with this status.
+    pub fn advice_for(status: u16) -> Option<&'static str> {
+        let advice = match status {
+            300..=399 => "Redirects are not followed: give the receiver's final URL.",
+            401 | 403 => {
+                "The receiver did not let the request in: check the secret that it verifies with, and the credentials."
+            }
+            404 | 405 => "Nothing takes a POST at this URL: check its path.",
+            413 => "The body is larger than the receiver takes: raise its limit.",
+            429 => "The receiver wants fewer requests: set a rate limit on the endpoint.",
+            500..=599 => "The receiver, or a proxy before it, has a fault: look in its log.",
+            _ => return None,
+        };
+        Some(advice)
+    }
+
     /// One that sent nothing, since its template failed.
     pub fn unrendered(at: Time) -> Self {
         Self {

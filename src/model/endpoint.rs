@@ -100,6 +100,34 @@ pub struct Settings {
     pub tls: Option<Arc<Tls>>,
     #[serde(default, skip_serializing_if = "SavedByLink::is_neither")]
     pub saved_by_link: SavedByLink,
+    /// Kept only for an endpoint with a `uid`, so that `apply` cannot bring one back.
+    #[serde(default, skip_serializing_if = "FormerSecrets::is_empty")]
+    pub former_secrets: FormerSecrets,
+}
+
+/// Hashes of the latest secrets that rotations have replaced, oldest first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FormerSecrets(Vec<String>);
+
+impl FormerSecrets {
+    const MOST: usize = 32;
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn hash(secret: &str) -> String {
+        hex::encode(super::digest(&[Some(secret)]))
+    }
+
+    pub fn contains(&self, secret: &str) -> bool {
+        self.0.contains(&Self::hash(secret))
+    }
+
+    pub fn add(&mut self, secret: &str) {
+        self.0.push(Self::hash(secret));
+        self.0.drain(..self.0.len().saturating_sub(Self::MOST));
+    }
 }
 
 /// Which of an endpoint's URLs a link's user chose. Those get nothing from `network.allow`.
@@ -135,6 +163,7 @@ impl Settings {
             auth: None,
             tls: None,
             saved_by_link: SavedByLink::default(),
+            former_secrets: FormerSecrets::default(),
         }
     }
 }

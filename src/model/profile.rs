@@ -60,7 +60,7 @@ impl Profile {
     }
 
     pub fn is_chat(&self) -> bool {
-        matches!(self.envelope, Envelope::Slack | Envelope::Discord | Envelope::Teams)
+        self.envelope.is_chat()
     }
 }
 
@@ -124,4 +124,10 @@ pub struct Format {
     pub resource_url: Option<String>,
     /// The body's template, or a chat message's summary.
     pub template: Option<Template>,
+}
+
+impl Envelope {
+    pub fn is_chat(self) -> bool {
+        matches!(self, Self::Slack | Self::Discord | Self::Teams)
+    }
 }

@@ -77,6 +77,9 @@ impl Filter {
                     "{pointer:?} can equal only text, a number, true, false or null; point further in"
                 ));
             }
+            if wanted.choices.lines().any(is_rounded) {
+                return refuse(format!("{pointer:?} has a number beyond 64 bits, which cannot be compared exactly"));
+            }
             if wanted.choices.is_empty() {
                 return refuse(format!("the list for {pointer:?} is empty, so nothing could match; give a value"));
             }
@@ -132,6 +135,12 @@ impl Serialize for Wanted {
     }
 }
 
+/// An integer that fits no 64 bits has been read as a double.
+fn is_rounded(choice: &str) -> bool {
+    let double = choice.parse::<Number>().ok().filter(Number::is_f64).and_then(|number| number.as_f64());
+    double.is_some_and(|double| double.abs() >= i64::MAX as f64)
+}
+
 /// JSON has one kind of number, so 1.0 equals 1. Two integers are compared exactly.
 fn equal(left: &Number, right: &Number) -> bool {
     if left.is_f64() || right.is_f64() { left.as_f64() == right.as_f64() } else { left == right }
@@ -142,6 +151,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_number_that_would_be_rounded_is_refused() {
+        let check =
+            |number: &str| serde_json::from_str::<Filter>(&format!(r#"{{"/id": [1, {number}]}}"#)).unwrap().check();
+        assert!(check("18446744073709551615").is_ok() && check("-9223372036854775808").is_ok() && check("1.5").is_ok());
+        assert!(check("123456789012345678901").is_err() && check("-9223372036854775809").is_err());
+    }
 
     #[test]
     fn a_star_stands_for_any_run_of_characters() {

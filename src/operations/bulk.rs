@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Call;
 use crate::Result;
 use crate::model::{AuditNote, Serial};
-use crate::store::{Db, SLICE, Tenant, Tx, Weight};
+use crate::store::{Db, SLICE, Turn, Tx, Weight};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Count {
@@ -58,7 +58,7 @@ impl<T: Send + 'static> Job<T> {
         apply: impl Fn(&mut Tx<'_>, &T) -> Result<bool> + Send + 'static,
     ) -> Result<Self> {
         let author = call.author();
-        call.app.store.write_as(Weight::Heavy(Tenant::Owner(self.note.owner.scope.serial())), move |tx| {
+        call.app.store.write_as(Weight::Heavy(Turn::Owner(self.note.owner.scope.serial())), move |tx| {
             let mut taken = 0;
             while taken < self.items.len().min(SLICE as usize) && !tx.is_full() {
                 self.count += u64::from(apply(tx, &self.items[taken])?);

@@ -4,7 +4,7 @@
 use super::App;
 use crate::Result;
 use crate::model::{AuditNote, Author, Caller, Need, Now};
-use crate::store::{Db, Rehearsal, Tenant, Tx, Weight};
+use crate::store::{Db, Rehearsal, Turn, Tx, Weight};
 
 pub struct Handler<I, O> {
     pub name: &'static str,
@@ -63,8 +63,8 @@ impl<'a> Call<'a> {
     }
 
     /// Whose turn at the writer this call takes.
-    pub(super) fn tenant(&self) -> Tenant {
-        Tenant::Owner(self.caller.scope.serial())
+    pub(super) fn turn(&self) -> Turn {
+        Turn::Owner(self.caller.scope.serial())
     }
 
     pub(super) fn author(&self) -> Author {
@@ -97,7 +97,7 @@ impl<'a> Call<'a> {
             return rehearsal.write(self.now(), |tx| work(tx, self.caller)).map(|(output, _)| output);
         }
         let (caller, author) = (self.caller.clone(), self.author());
-        let output = self.app.store.write_as(Weight::Light(self.tenant()), move |tx| {
+        let output = self.app.store.write_as(Weight::Light(self.turn()), move |tx| {
             let (output, note) = work(tx, &caller)?;
             if let Some(note) = note {
                 tx.audit_change(&author, &note)?;

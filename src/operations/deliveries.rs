@@ -150,14 +150,13 @@ pub struct Detail {
 fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
     let (delivery, source, history) = call.read(|db| {
         let (delivery, Recipient { profile, .. }) = own(db, call.caller, id)?;
-        let source = match delivery.is_erased {
-            true => None,
-            false => Some((db.job(id)?.format, db.event_to_send(delivery.event)?)),
-        };
+        let format = db.job(id)?.format;
         let mut history = db.history(id)?;
-        for attempt in &mut history {
-            attempt.url = attempt.url.take().map(|url| chat_url::shown_to(call.caller, &profile, url));
+        // The endpoint's profile may have changed since the delivery was made.
+        if (profile.is_chat() || format.envelope.is_chat()) && chat_url::is_hidden_from(call.caller) {
+            history.iter_mut().for_each(chat_url::hide_in);
         }
+        let source = if delivery.is_erased { None } else { Some((format, db.event_to_send(delivery.event)?)) };
         Ok((delivery, source, history))
     })?;
     let (body, render_error) = match source.map(|(format, event)| format.body(&event)).transpose() {

@@ -8,7 +8,7 @@ use super::scope::existing_project;
 use super::selection::made_between;
 use super::{Call, Handler};
 use crate::model::{AuditNote, Canceller, DeliveryId, Event, EventId, Need, Owner, Serial, TenantId, check_length};
-use crate::store::{Db, EventFilter, EventWalk, Order, SLICE, Tx};
+use crate::store::{Db, EventFilter, EventWalk, Order, SLICE, Tx, file};
 use crate::{Error, Result};
 
 pub const ERASE: Handler<Erase, Count> = Handler::new(
@@ -45,6 +45,11 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
     let has_subject = subject.is_some().then_some(true);
     let note = AuditNote::about(&Owner::from(&project)).with("eventId", id).with("subject", has_subject);
     let filter = EventFilter { subject, id, with_tests: true, ..EventFilter::within(project.scope()) };
+    // First, since after a crash an erased subject would not be found again.
+    let probe = EventWalk::new(filter.clone(), so_far.clone(), Order::OldestFirst);
+    if dry_run != Some(true) && !call.read(|db| probe.take(db, 1))?.is_empty() {
+        file::remove_older_formats(call.app.store.path())?;
+    }
     let mut walk = EventWalk::new(filter, so_far, Order::OldestFirst);
     let find = |db: Db<'_>| {
         if walk.is_done() {
@@ -61,7 +66,7 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
     let count = bulk::run(call, note, dry_run, find, erase_one)?;
     if dry_run != Some(true) {
         // Also when nothing was left to erase: a crash may have come just before this step.
-        call.app.store.purge_erased()?;
+        call.app.store.purge_wal()?;
     }
     Ok(count)
 }

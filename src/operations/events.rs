@@ -51,6 +51,9 @@ paged_input! {
 
 fn list(call: &Call<'_>, input: Filter) -> Result<List<Event>> {
     let bounds = input.page().bounds()?;
+    if input.kind.as_ref().is_some_and(|kind| kind.contains('*')) {
+        return Err(Error::invalid("type", "give a whole type; only deliveries.list takes patterns"));
+    }
     select(call, &input.project_id, |all| EventFilter { kind: input.kind, subject: input.subject, ..all }, bounds)
 }
 

@@ -145,8 +145,9 @@ pub(super) fn find(db: Db<'_>, input: &Create) -> Result<Option<Key>> {
     Ok(named.pop())
 }
 
-/// Makes the key that [`find`] finds be as `input` says. One with another value is revoked and replaced.
-pub(super) fn put(call: &Call<'_>, input: Create) -> Result<()> {
+/// Makes the key that [`find`] finds be as `input` says. One with another value is revoked and replaced, and
+/// its id is returned.
+pub(super) fn put(call: &Call<'_>, input: Create) -> Result<Option<KeyId>> {
     let Wanted { role, named, given, .. } = input.check()?;
     let (old, has_value, scope) = call.read(|db| {
         let has_value = given.map_or(Ok(false), |hash| db.key_with_hash(hash).map(|key| key.is_some()))?;
@@ -160,18 +161,18 @@ pub(super) fn put(call: &Call<'_>, input: Create) -> Result<()> {
         }
         Some(old) if has_value => {
             if (old.role, Some(old.owner.scope), old.expires_at) == (role, scope, input.expires_at) {
-                return Ok(());
+                return Ok(None);
             }
             let expires_at = input.check_expiry(call)?;
             call.change(move |tx, caller| {
                 let key = Key { role, expires_at, owner: named.use_in(tx, caller.scope)?, ..old.clone() };
                 tx.update_key(&key)?;
-                Ok(((), note_about(&key).with_differences(&json!(view(old)), &json!(view(key)))))
+                Ok((None, note_about(&key).with_differences(&json!(view(old)), &json!(view(key)))))
             })
         }
         old => {
             call.then(&CREATE, input)?;
-            old.map_or(Ok(()), |old| call.then(&REVOKE, ById { id: old.id }).map(drop))
+            old.map(|old| call.then(&REVOKE, ById { id: old.id }).map(|_| old.id)).transpose()
         }
     }
 }

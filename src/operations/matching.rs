@@ -7,10 +7,7 @@ use super::bulk::{self, Count};
 use super::deliveries::{check_replayable, replay_one};
 use super::selection::{Selected, Selection, made_between, selecting_input};
 use super::{Call, Handler, endpoints};
-use crate::model::{
-    AuditNote, Caller, Canceller, Delivery, DeliveryId, DeliveryStatus, EndpointId, Format, Lookups, Need, Recipient,
-    Serial, Time,
-};
+use crate::model::{AuditNote, Delivery, DeliveryStatus, EndpointId, Format, Lookups, Need, Recipient, Serial, Time};
 use crate::store::{Db, DeliveryWalk, EventFilter, EventWalk, Order, SLICE, Tx};
 use crate::{Error, Result, policy};
 
@@ -49,6 +46,16 @@ selecting_input! {
     }
 }
 
+/// A mistyped project must not pass for one that had nothing to cancel or replay.
+fn select(call: &Call<'_>, selection: Selection, statuses: &[DeliveryStatus]) -> Result<Selected> {
+    call.read(|db| {
+        if let Some(id) = &selection.project_id {
+            super::scope::existing_project(db, call.caller.scope, "projectId", id)?;
+        }
+        selection.resolve(db, call.caller, statuses)
+    })
+}
+
 /// Applies `apply` to the selected deliveries that are `eligible`.
 fn for_each_selected(
     call: &Call<'_>,
@@ -72,7 +79,7 @@ fn replay(call: &Call<'_>, dry_run: Option<bool>, selection: Selection) -> Resul
     if matches!(status, DeliveryStatus::Pending | DeliveryStatus::Held) {
         return Err(Error::invalid("status", "only failed, delivered and cancelled deliveries can be replayed"));
     }
-    let selected = call.read(|db| selection.resolve(db, call.caller, &[status]))?;
+    let selected = select(call, selection, &[status])?;
     let is_replayable = |delivery: &Delivery| check_replayable(call.caller, delivery).is_ok();
     let public_url = call.app.public_url.clone();
     for_each_selected(call, dry_run, selected, is_replayable, move |tx, delivery| replay_one(tx, delivery, &public_url))
@@ -91,7 +98,7 @@ fn cancel(call: &Call<'_>, input: Matching) -> Result<Count> {
         Some(status @ (DeliveryStatus::Pending | DeliveryStatus::Held)) => vec![status],
         Some(_) => return Err(Error::invalid("status", "only pending and held deliveries can be cancelled")),
     };
-    let selected = call.read(|db| selection.resolve(db, call.caller, &statuses))?;
+    let selected = select(call, selection, &statuses)?;
     let by = call.caller.canceller();
     for_each_selected(
         call,
@@ -170,7 +177,8 @@ fn format_if_missed(
     Recipient { endpoint, profile }: &Recipient,
     serial: Serial,
 ) -> Result<Option<Format>> {
-    if db.has_delivery(serial, endpoint.id)? || is_withheld(db, call.caller, serial)? {
+    // A link's user must not get by a new endpoint what a key has cancelled.
+    if db.has_delivery(serial, endpoint.id)? || (call.caller.guest.is_some() && db.is_withheld(serial)?) {
         return Ok(None);
     }
     let event = if endpoint.settings.filter.is_empty() { db.event_without_data(serial)? } else { db.event(serial)? };
@@ -178,17 +186,4 @@ fn format_if_missed(
         event.erased_at.is_none() && policy::wants(endpoint, &event.kind, &mut Lookups::new(event.data.as_str()))
     });
     wanted.map(|event| db.current_format(profile, &event, &call.app.public_url)).transpose()
-}
-
-/// A link's user must not get by a new endpoint what a key has cancelled.
-fn is_withheld(db: Db<'_>, caller: &Caller, event: Serial) -> Result<bool> {
-    if caller.guest.is_none() {
-        return Ok(false);
-    }
-    for serial in db.deliveries_of(event)? {
-        if db.delivery(DeliveryId(serial))?.is_some_and(|delivery| delivery.cancelled_by == Some(Canceller::Key)) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

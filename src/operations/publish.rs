@@ -11,7 +11,7 @@ use super::paging::List;
 use super::scope::{new_id, use_workspace, visible};
 use super::{App, Call};
 use crate::model::{Event, EventId, NewEvent, Project, Scope, TenantId};
-use crate::store::{Audience, Done, Tenant, Tx, Weight, wait_for};
+use crate::store::{Audience, Done, Turn, Tx, Weight, wait_for};
 use crate::{Code, Error, Result, fan_out};
 
 pub const MAX_BATCH: usize = 1000;
@@ -31,7 +31,7 @@ pub fn one(call: &Call<'_>, event: NewEvent, done: Done<Published>) {
     if let Err(error) = event.check() {
         return done(Err(error));
     }
-    let weight = Weight::Light(tenant_of(&event.project_id));
+    let weight = Weight::Light(turn_of(&event.project_id));
     let publisher = Publisher::new(call.app, call.caller.scope);
     commit(call.app, weight, move |tx| publisher.publish(tx, event), |published| count_new([published]), done);
 }
@@ -51,8 +51,8 @@ pub fn batch(call: &Call<'_>, Batch { events }: Batch, done: Done<List<Published
     if let Err(error) = events.iter().enumerate().try_for_each(|(index, event)| event.check().map_err(at(index))) {
         return done(Err(error));
     }
-    let tenant = events.first().map_or(Tenant::Daemon, |event| tenant_of(&event.project_id));
-    let weight = if events.len() <= LIGHT_BATCH { Weight::Light(tenant) } else { Weight::Heavy(tenant) };
+    let turn = events.first().map_or(Turn::Daemon, |event| turn_of(&event.project_id));
+    let weight = if events.len() <= LIGHT_BATCH { Weight::Light(turn) } else { Weight::Heavy(turn) };
     let publisher = Publisher::new(call.app, call.caller.scope);
     let publish_all = move |tx: &mut Tx<'_>| {
         let items =
@@ -82,15 +82,15 @@ pub fn each(app: &App, events: Vec<Result<NewEvent>>) -> Result<Vec<Result<Publi
         };
         let count = |(results, _): &(Vec<Result<Published>>, _)| count_new(results.iter().flatten());
         let published;
-        (published, waiting) = wait_for(|done| commit(app, Weight::Heavy(Tenant::Outbox), publish_some, count, done))?;
+        (published, waiting) = wait_for(|done| commit(app, Weight::Heavy(Turn::Outbox), publish_some, count, done))?;
         results.extend(published);
     }
     Ok(results)
 }
 
 /// Whose turn at the writer a publish takes: the project's, not the key's, since one key may publish for all projects.
-fn tenant_of(project: &TenantId) -> Tenant {
-    Tenant::Publisher(BuildHasherDefault::<DefaultHasher>::new().hash_one(project))
+fn turn_of(project: &TenantId) -> Turn {
+    Turn::Publisher(BuildHasherDefault::<DefaultHasher>::new().hash_one(project))
 }
 
 fn count_new<'a>(published: impl IntoIterator<Item = &'a Published>) -> u64 {

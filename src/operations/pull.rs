@@ -13,7 +13,7 @@ use crate::model::{
     Attempt, DeliveryId, Endpoint, EndpointId, EndpointKind, EndpointState, Event, EventId, Job, NextStep, Recipient,
 };
 use crate::model::{Serial, TokenHash, digest};
-use crate::store::{Db, QueueEntry, ReaderPool, Tenant, Weight};
+use crate::store::{Db, QueueEntry, ReaderPool, Turn, Weight};
 use crate::{Code, Error, Result, policy};
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -65,7 +65,7 @@ pub fn pull(app: &App, recipient: &Recipient, input: Pull) -> Result<Pulled> {
     let limit = input.limit.map_or(Ok(DEFAULT_LIMIT), |text| parse_limit(&text))?;
     let after = input.after.map_or(Ok(Serial::MIN), |text| parse_cursor(&recipient.endpoint, &text))?;
     let _permit = app.quotas.reads.acquire(scope)?;
-    let weight = Weight::Heavy(Tenant::Owner(scope.serial()));
+    let weight = Weight::Heavy(Turn::Owner(scope.serial()));
     // A receiver that polls an empty queue costs no write.
     if !app.store.read(|db| db.first_entries(id, after, 1))?.is_empty() {
         app.store.write_as(weight, move |tx| tx.acknowledge(id, after, MAX_LIMIT))?;

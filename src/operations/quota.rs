@@ -50,8 +50,13 @@ impl Quota {
         self.freed.wait_while_for(&mut in_use, is_full, self.patience);
         if is_full(&mut in_use) {
             let Self { most, what, .. } = self;
+            let whose = match scope {
+                Scope::Instance => "all instance-wide keys together",
+                Scope::Workspace(_) => "a workspace",
+                Scope::Project { .. } => "a project",
+            };
             return Err(
-                Code::Unavailable.error(format_args!("the limit is {most} {what} at once for a project; try again"))
+                Code::Unavailable.error(format_args!("the limit is {most} {what} at once for {whose}; try again"))
             );
         }
         *in_use.entry(owner).or_default() += 1;

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Handler, scope};
-use crate::Result;
+use super::scope::{self, Named};
+use super::{Call, Handler};
 use crate::model::{AuditNote, Caller, Need, Owner, Scope, TenantId, Time};
 use crate::store::Db;
+use crate::{Error, Result};
 
 const MOST_LISTED: u32 = 100;
 
@@ -26,6 +27,8 @@ pub const STATUS: Handler<Whose, Sending> =
 pub struct Whose {
     /// Only this project. The default is the key's whole scope.
     pub project_id: Option<TenantId>,
+    /// Or only this workspace.
+    pub workspace_id: Option<TenantId>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -36,12 +39,15 @@ pub struct Sending {
     pub paused_at: Option<Time>,
     /// Up to 100 projects in the scope that have a pause of their own.
     pub paused_projects: Vec<TenantId>,
+    /// Likewise, for an instance-wide scope.
+    pub paused_workspaces: Vec<TenantId>,
 }
 
-/// A mistyped project must not look paused.
-fn owner(db: Db<'_>, caller: &Caller, Whose { project_id }: &Whose) -> Result<Owner> {
-    match project_id {
-        Some(id) => Ok(Owner::from(&scope::existing_project(db, caller.scope, "projectId", id)?)),
+/// A mistyped project or workspace must not look paused.
+fn owner(db: Db<'_>, caller: &Caller, Whose { project_id, workspace_id }: Whose) -> Result<Owner> {
+    match Named::from_input(project_id, workspace_id)? {
+        Some(Named::Project(id)) => Ok(Owner::from(&scope::existing_project(db, caller.scope, "projectId", &id)?)),
+        Some(named) => named.find(db, caller.scope)?.ok_or_else(|| Error::not_found("workspaceId", "workspace")),
         None => scope::own(db, caller),
     }
 }
@@ -49,13 +55,14 @@ fn owner(db: Db<'_>, caller: &Caller, Whose { project_id }: &Whose) -> Result<Ow
 fn view(db: Db<'_>, scope: Scope, has_dispatcher: bool) -> Result<Sending> {
     let paused_at = db.paused_since(scope)?;
     let paused = paused_at.is_some() || !has_dispatcher;
-    Ok(Sending { paused, paused_at, paused_projects: db.paused_projects(scope, MOST_LISTED)? })
+    let paused_workspaces = if scope == Scope::Instance { db.paused_workspaces(MOST_LISTED)? } else { Vec::new() };
+    Ok(Sending { paused, paused_at, paused_projects: db.paused_projects(scope, MOST_LISTED)?, paused_workspaces })
 }
 
 fn set_paused(call: &Call<'_>, input: Whose, is_paused: bool) -> Result<Sending> {
     let has_dispatcher = call.app.dispatcher.is_some();
     call.change_if_needed(move |tx, caller| {
-        let owner = owner(**tx, caller, &input)?;
+        let owner = owner(**tx, caller, input)?;
         let is_changed = tx.set_paused(owner.scope, is_paused)?;
         let note = is_changed.then(|| AuditNote::about(&owner).with("paused", is_paused));
         Ok((view(**tx, owner.scope, has_dispatcher)?, note))
@@ -63,5 +70,5 @@ fn set_paused(call: &Call<'_>, input: Whose, is_paused: bool) -> Result<Sending>
 }
 
 fn status(call: &Call<'_>, input: Whose) -> Result<Sending> {
-    call.read(|db| view(db, owner(db, call.caller, &input)?.scope, call.app.dispatcher.is_some()))
+    call.read(|db| view(db, owner(db, call.caller, input)?.scope, call.app.dispatcher.is_some()))
 }

@@ -249,7 +249,7 @@ fn list_deliveries(call: &Call<'_>, ForProject { project_id }: ForProject) -> Re
     List::whole(deliveries::list(call, filter)?.items).try_map(|delivery| {
         Ok(DestinationDelivery {
             id: delivery.event_id,
-            // This list keeps the statuses that it was commissioned with.
+            // This list's statuses are fixed, and `cancelled` is not among them.
             status: if delivery.status == DeliveryStatus::Cancelled { DeliveryStatus::Failed } else { delivery.status },
             attempts: delivery.attempts,
             last_status: delivery.last_status,

@@ -136,7 +136,7 @@ impl fmt::Display for TableName {
 #[derive(Clone)]
 pub struct Outbox {
     /// Its place in the config, from 1.
-    number: usize,
+    pub number: usize,
     backend: &'static Backend,
     table: TableName,
     connect: Connect,

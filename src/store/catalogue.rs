@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Db, Tx};
 use crate::Result;
-use crate::model::{CatalogueEntry, Event, Format, Payload, Profile, Scope, Template};
+use crate::model::{CatalogueEntry, Event, Format, Payload, Profile, Scope, Serial, Template};
 
 /// An application that puts ids into its types would otherwise make the list endless.
 const MOST_SEEN_TYPES: u32 = 1000;
@@ -25,7 +25,21 @@ fn entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<CatalogueEntry> {
     })
 }
 
+/// The condition for the rows of `seen_types` in `scope`, and the value for its `?1`.
+fn seen_in(scope: Scope) -> (&'static str, Option<Serial>) {
+    scope.within("project IN (SELECT serial FROM projects WHERE workspace = ?1)", "project = ?1")
+}
+
 impl Db<'_> {
+    /// Whether the type is saved, or was published in `scope`.
+    pub fn knows_type(self, scope: Scope, name: &str) -> Result<bool> {
+        let (within, serial) = seen_in(scope);
+        let sql = format!(
+            "SELECT EXISTS (SELECT 1 FROM event_types WHERE name = ?2 UNION ALL SELECT 1 FROM seen_types WHERE {within} AND type = ?2)"
+        );
+        self.value(&sql, (serial, name))
+    }
+
     /// A saved type.
     pub fn event_type(self, name: &str) -> Result<Option<CatalogueEntry>> {
         self.one(&format!("{SAVED} WHERE name = ?1"), [name], entry)
@@ -56,9 +70,9 @@ impl Db<'_> {
 
     /// The saved types and those that were published in `scope`, by name.
     pub fn event_types(self, scope: Option<Scope>) -> Result<Vec<CatalogueEntry>> {
-        let of_workspace = "project IN (SELECT serial FROM projects WHERE workspace = ?1)";
-        let (within, serial) =
-            scope.map_or(("?1 IS NOT NULL", None), |scope| scope.within(of_workspace, "project = ?1"));
+        // It takes the same parameter as the other conditions.
+        let no_rows = ("?1 IS NOT NULL", None);
+        let (within, serial) = scope.map_or(no_rows, seen_in);
         let seen = format!(
             "SELECT DISTINCT type, NULL, NULL, NULL, NULL FROM seen_types WHERE {within} ORDER BY type LIMIT ?2"
         );

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::deliveries::DeliveryRow;
 use super::sql::Json;
-use super::{Done, Shared, Store, Tenant, Tx, Weight, wait_for};
+use super::{Done, Shared, Store, Turn, Tx, Weight, wait_for};
 use crate::Result;
 use crate::model::{Endpoint, EndpointKind, EndpointState, Serial};
 
@@ -63,7 +63,7 @@ impl Store {
             let deferred = tx.deferred.take().unwrap_or_default();
             result.map(|output| (output, deferred))
         };
-        let (Weight::Light(tenant) | Weight::Heavy(tenant)) = weight;
+        let (Weight::Light(turn) | Weight::Heavy(turn)) = weight;
         let shared = self.shared.clone();
         self.submit(weight, work, move |result| match result {
             Ok((output, deferred)) if !deferred.is_empty() => {
@@ -75,7 +75,7 @@ impl Store {
                     }
                     done(Ok(output));
                 };
-                write_slices(shared, tenant, deferred, Box::new(answer));
+                write_slices(shared, turn, deferred, Box::new(answer));
             }
             result => done(result.map(|(output, _)| output)),
         });
@@ -84,11 +84,11 @@ impl Store {
     /// Writes the rows that a stop, a crash or a failed commit has left unwritten.
     pub fn write_all_deferred(&self) -> Result<()> {
         let events = self.read(|db| db.column("SELECT event FROM deferred", []))?;
-        wait_for(|done| write_slices(self.shared.clone(), Tenant::Daemon, events.into(), done))
+        wait_for(|done| write_slices(self.shared.clone(), Turn::Daemon, events.into(), done))
     }
 }
 
-fn write_slices(shared: Arc<Shared>, tenant: Tenant, mut events: VecDeque<Serial>, done: Done<()>) {
+fn write_slices(shared: Arc<Shared>, turn: Turn, mut events: VecDeque<Serial>, done: Done<()>) {
     if events.is_empty() {
         return done(Ok(()));
     }
@@ -98,8 +98,8 @@ fn write_slices(shared: Arc<Shared>, tenant: Tenant, mut events: VecDeque<Serial
         }
         Ok(events)
     };
-    shared.clone().queue.push(Weight::Heavy(tenant), slice, move |left| match left {
-        Ok(left) => write_slices(shared, tenant, left, done),
+    shared.clone().queue.push(Weight::Heavy(turn), slice, move |left| match left {
+        Ok(left) => write_slices(shared, turn, left, done),
         Err(error) => done(Err(error)),
     });
 }

@@ -60,6 +60,15 @@ impl Db<'_> {
         self.value(sql, (event, endpoint))
     }
 
+    /// Whether a key has cancelled a delivery of the event, even one that is gone.
+    pub fn is_withheld(self, event: Serial) -> Result<bool> {
+        let sql = "SELECT withheld OR EXISTS (
+                   SELECT 1 FROM deliveries WHERE serial > ?1 AND serial <= ?1 + v.deliveries AND cancelled_by = 'key'
+                   UNION ALL SELECT 1 FROM deliveries WHERE event = ?1 AND backfilled AND cancelled_by = 'key')
+                   FROM events v WHERE serial = ?1";
+        Ok(self.one(sql, [event], |row| row.get(0))?.unwrap_or(false))
+    }
+
     pub fn history(self, id: DeliveryId) -> Result<Vec<Attempt>> {
         let sql = "SELECT number, at, duration_ms, url, status, error, reason, location,
                           iif(v.erased_at IS NULL, (SELECT text FROM responses WHERE serial = a.response), NULL)
@@ -200,6 +209,9 @@ impl Tx<'_> {
     }
 
     pub(super) fn delete_delivery(&mut self, id: DeliveryId) -> Result<()> {
+        let sql = "UPDATE events SET withheld = 1
+                   WHERE serial = (SELECT event FROM deliveries WHERE serial = ?1 AND cancelled_by = 'key')";
+        self.run(sql, [id])?;
         self.run("DELETE FROM responses WHERE serial IN (SELECT response FROM attempts WHERE delivery = ?1)", [id])?;
         self.run("DELETE FROM attempts WHERE delivery = ?1", [id])?;
         self.run("DELETE FROM deliveries WHERE serial = ?1", [id])?;

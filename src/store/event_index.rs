@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use rusqlite::Row;
 
 use super::span::Nearest;
-use super::{Db, EventFilter, Store, Tenant, Topic, Tx, Weight};
+use super::{Db, EventFilter, Store, Topic, Turn, Tx, Weight};
 use crate::Result;
 use crate::model::text::trim_pasted;
 use crate::model::{EventId, Serial, digest};
@@ -222,7 +222,7 @@ impl Store {
         entries.sort_unstable();
         for slice in entries.chunks(SMALLEST_SLICE.max(entries.len() / SLICES_IN_BATCH)) {
             let slice = slice.to_vec();
-            self.write_as(Weight::Heavy(Tenant::Indexer), move |tx| {
+            self.write_as(Weight::Heavy(Turn::Indexer), move |tx| {
                 let edited = &tx.state.unindexed.edited;
                 tx.insert_entries(slice.iter().filter(|entry| !edited.contains(&entry.event)))
             })?;

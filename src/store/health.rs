@@ -10,7 +10,7 @@ pub const HISTORY_HOURS: u32 = 7 * 24;
 const RECENT_HOURS: u32 = 25;
 const HOUR: Period = Period::hours(1);
 
-/// The endpoints that are failing or disabled.
+/// The endpoints that are failing or disabled. Here and elsewhere, `state != 'active'` lets SQLite use the partial index.
 pub(super) const UNHEALTHY: &str = "SELECT endpoint FROM failing_runs WHERE since IS NOT NULL
     UNION SELECT serial FROM endpoints WHERE state = 'disabled' AND state != 'active'";
 

@@ -66,7 +66,7 @@ pub use sql::Db;
 pub use tenants::ProjectFilter;
 pub use transfer::Imported;
 pub use tx::Tx;
-pub use write_queue::{Tenant, Weight};
+pub use write_queue::{Turn, Weight};
 
 use crate::clock::Clock;
 use crate::metrics::Metrics;
@@ -144,7 +144,7 @@ impl Store {
 
     /// Runs a little of the daemon's own work, all or nothing, and returns once that is on disk.
     pub fn write<T: Send + 'static>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static) -> Result<T> {
-        self.write_as(Weight::Light(Tenant::Daemon), work)
+        self.write_as(Weight::Light(Turn::Daemon), work)
     }
 
     /// Like [`Store::write`], for one slice of a long job.
@@ -152,7 +152,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write_as(Weight::Heavy(Tenant::Daemon), work)
+        self.write_as(Weight::Heavy(Turn::Daemon), work)
     }
 
     pub fn write_as<T: Send + 'static>(
@@ -180,9 +180,8 @@ impl Store {
         Ok(())
     }
 
-    /// Leaves what was erased in no file of ours. The `-wal` is emptied within a second or two.
-    pub fn purge_erased(&self) -> Result<()> {
-        file::remove_older_formats(&self.path)?;
+    /// Has the `-wal` emptied within a second or two, so that what was erased is not left in it.
+    pub fn purge_wal(&self) -> Result<()> {
         self.write(|tx| {
             tx.effects.purges_wal = true;
             Ok(())
@@ -193,7 +192,7 @@ impl Store {
     pub fn await_writer(&self, patience: Duration) -> Result<Result<()>> {
         let (done, result) = mpsc::sync_channel(1);
         self.submit(
-            Weight::Light(Tenant::Daemon),
+            Weight::Light(Turn::Daemon),
             |tx| tx.retry_after_failure(),
             move |outcome| drop(done.send(outcome)),
         );

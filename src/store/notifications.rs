@@ -21,6 +21,11 @@ impl Db<'_> {
         self.notifications_where(&condition, (serial, bounds.before, bounds.limit, filter.only_open, filter.hidden))
     }
 
+    pub fn open_notification_counts(self) -> Result<Vec<(String, u32)>> {
+        let sql = "SELECT type, count(*) FROM notifications WHERE resolved_at IS NULL GROUP BY type";
+        self.all(sql, [], |row| row.try_into())
+    }
+
     pub fn notification(self, id: Serial) -> Result<Option<Notification>> {
         Ok(self.notifications_where("n.serial = ?1", [id])?.pop())
     }

@@ -37,6 +37,10 @@ impl Db<'_> {
         self.column(&sql, (serial, limit))
     }
 
+    pub fn paused_workspaces(self, limit: u32) -> Result<Vec<TenantId>> {
+        self.column("SELECT id FROM pauses CROSS JOIN workspaces ON serial = owner LIMIT ?1", [limit])
+    }
+
     pub fn pause_counts(self) -> Result<PauseCounts> {
         let sql = "SELECT count(*) FILTER (WHERE owner = 0), count(w.serial), count(p.id) FROM pauses
                    LEFT JOIN workspaces w ON w.serial = owner LEFT JOIN projects p ON p.serial = owner";

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// Whose turn a piece of work takes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Tenant {
+pub enum Turn {
     /// A project, a workspace or the instance, for what its callers change.
     Owner(Serial),
     /// A project, for its publishes. This is a hash of its id, since it may have no serial yet.
@@ -27,10 +27,10 @@ pub enum Tenant {
 #[derive(Clone, Copy)]
 pub enum Weight {
     /// One event, a small batch, one change, or a batch of outcomes. Many share a commit.
-    Light(Tenant),
+    Light(Turn),
     /// A large batch, or a slice of bulk work. It never shares a commit with light work, and the light work
     /// that waits behind one heavy commit goes before the next.
-    Heavy(Tenant),
+    Heavy(Turn),
 }
 
 pub(super) trait Task: Send {
@@ -64,31 +64,31 @@ where
 
 #[derive(Default)]
 struct Rotation {
-    by_tenant: HashMap<Tenant, VecDeque<Box<dyn Task>>>,
+    by_turn: HashMap<Turn, VecDeque<Box<dyn Task>>>,
     /// The tenants that have work, next first.
-    order: VecDeque<Tenant>,
+    order: VecDeque<Turn>,
     length: usize,
 }
 
 impl Rotation {
-    fn push(&mut self, tenant: Tenant, task: Box<dyn Task>) {
-        let tasks = self.by_tenant.entry(tenant).or_default();
+    fn push(&mut self, turn: Turn, task: Box<dyn Task>) {
+        let tasks = self.by_turn.entry(turn).or_default();
         if tasks.is_empty() {
-            self.order.push_back(tenant);
+            self.order.push_back(turn);
         }
         tasks.push_back(task);
         self.length += 1;
     }
 
     fn pop(&mut self) -> Option<Box<dyn Task>> {
-        let tenant = self.order.pop_front()?;
-        let tasks = self.by_tenant.get_mut(&tenant)?;
+        let turn = self.order.pop_front()?;
+        let tasks = self.by_turn.get_mut(&turn)?;
         let task = tasks.pop_front();
         self.length -= 1;
         if tasks.is_empty() {
-            self.by_tenant.remove(&tenant);
+            self.by_turn.remove(&turn);
         } else {
-            self.order.push_back(tenant);
+            self.order.push_back(turn);
         }
         task
     }
@@ -137,8 +137,8 @@ impl WriteQueue {
             return task.finish(&Err(stopping()));
         }
         match weight {
-            Weight::Light(tenant) => waiting.light.push(tenant, task),
-            Weight::Heavy(tenant) => waiting.heavy.push(tenant, task),
+            Weight::Light(turn) => waiting.light.push(turn, task),
+            Weight::Heavy(turn) => waiting.heavy.push(turn, task),
         }
         drop(waiting);
         self.changed.notify_one();
@@ -182,10 +182,10 @@ mod tests {
     fn tenants_take_turns() {
         let queue = WriteQueue::default();
         let (finished, order) = mpsc::channel();
-        let [a, b] = [1, 2].map(Tenant::Publisher);
-        for (name, tenant) in [("a1", a), ("a2", a), ("b1", b)] {
+        let [a, b] = [1, 2].map(Turn::Publisher);
+        for (name, turn) in [("a1", a), ("a2", a), ("b1", b)] {
             let finished = finished.clone();
-            queue.push(Weight::Heavy(tenant), |_| Ok(()), move |_| finished.send(name).unwrap());
+            queue.push(Weight::Heavy(turn), |_| Ok(()), move |_| finished.send(name).unwrap());
         }
         queue.close();
         while queue.wait(None) {

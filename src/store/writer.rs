@@ -169,7 +169,7 @@ mod tests {
 
     use crate::model::Scope;
     use crate::store::file::Lock;
-    use crate::store::{PageBounds, ProjectFilter, Store, Tenant, Tx, Weight};
+    use crate::store::{PageBounds, ProjectFilter, Store, Turn, Tx, Weight};
 
     #[test]
     fn light_work_waits_for_one_heavy_commit_at_most() {
@@ -183,8 +183,8 @@ mod tests {
             submitter.submit(weight, move |_| Ok(ran.send(name)), drop);
         };
         let first = move |tx: &mut Tx<'_>| {
-            submit("second heavy", Weight::Heavy(Tenant::Daemon));
-            submit("light", Weight::Light(Tenant::Daemon));
+            submit("second heavy", Weight::Heavy(Turn::Daemon));
+            submit("light", Weight::Light(Turn::Daemon));
             tx.bytes_written = usize::MAX;
             Ok(ran.send("first heavy"))
         };

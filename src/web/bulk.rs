@@ -54,6 +54,16 @@ fn counted(action: &str, filter: &Filter, count: u64) -> String {
     words::count(count, &format!("{which} delivery"), &format!("{which} deliveries"))
 }
 
+/// Says what the filter selects, since what is typed into its boxes counts only once it is applied.
+fn describe(request: &PageRequest<'_>, filter: &Filter) -> Result<String> {
+    let endpoint = filter.endpoint_id.map(|id| Endpoint::load(request, id)).transpose()?;
+    let endpoints = endpoint.map_or_else(|| "all endpoints".to_owned(), |endpoint| endpoint.name.clone());
+    let events =
+        request.query.get("search").map_or_else(|| "every event".to_owned(), |text| format!("the search “{text}”"));
+    let time = if filter.since.or(filter.until).is_some() { "the chosen time" } else { "all time" };
+    Ok(format!("This covers {endpoints}, {events} and {time}."))
+}
+
 fn log_page(request: &PageRequest<'_>) -> String {
     join("deliveries", &request.query.without(&[COUNTED_AT]).encoded())
 }
@@ -81,7 +91,8 @@ pub fn ask(request: &PageRequest<'_>, action: &str) -> Result<Answer> {
         Question { title: format!("Nothing to {action}"), text, back, ..Question::default() }
     } else {
         let target = Some(join(&format!("deliveries/all/{action}"), &request.query.with(COUNTED_AT, now).encoded()));
-        Question { title: format!("{what}?"), text: text.into(), button: what, back, target, deadline: None }
+        let text = format!("{} {text}", describe(request, &filter)?);
+        Question { title: format!("{what}?"), text, button: what, back, target, deadline: None }
     };
     question.ask(request, place, Need::ChangeEndpoints)
 }
@@ -107,6 +118,9 @@ fn obstacle(request: &PageRequest<'_>, place: &Place, filter: &Filter) -> Result
     for endpoint in endpoints_of(request, place)? {
         let endpoint = endpoint?;
         if let Some(obstacle) = endpoint.obstacle(place).filter(|_| !endpoint.is_pull()) {
+            if place.is_paused {
+                return Ok(Some(obstacle));
+            }
             return Ok(Some(format!("For any that go to {}: {obstacle}", endpoint.name)));
         }
     }

@@ -11,7 +11,7 @@ use super::page::PageRequest;
 use super::view::{Shell, html};
 use super::words;
 use crate::Result;
-use crate::model::{EndpointId, Need, Serial, Time};
+use crate::model::{EndpointId, Serial, Time};
 use crate::operations::audit::{self, Filter, View};
 use crate::operations::page::endpoints;
 

@@ -14,7 +14,7 @@ use super::place::Place;
 use super::view::{Shell, html};
 use super::words;
 use crate::model::text::trim_pasted;
-use crate::model::{DeliveryStatus, EndpointId, Period, Serial, Time, name_of};
+use crate::model::{DeliveryId, DeliveryStatus, EndpointId, Period, Serial, Time, name_of};
 use crate::operations::deliveries::{self, Filter, View};
 use crate::operations::page::{catalogue, endpoints};
 use crate::{Code, Error, Result};
@@ -74,7 +74,7 @@ pub fn filter_in_query(request: &PageRequest<'_>, place: &Place) -> Result<Filte
     let is_type = || -> Result<bool> {
         Ok(search.contains('*')
             || search.starts_with(crate::model::NOTIFICATION_PREFIX)
-            || request.call(&catalogue::NAMES, place.named.clone())?.contains_key(search))
+            || request.call(&catalogue::KNOWS, (place.named.clone(), search.to_owned()))?)
     };
     if is_event_id {
         filter.event_id = query.parsed("search")?;
@@ -123,6 +123,9 @@ impl Deliveries {
 
 pub fn list(request: &PageRequest<'_>) -> Result<Answer> {
     let place = request.place()?;
+    if let Some(id) = request.query.get("search").and_then(|text| trim_pasted(text).parse::<DeliveryId>().ok()) {
+        return Ok(Answer::go(place.page(&format!("deliveries/{id}"))));
+    }
     let found = filter_in_query(request, &place).and_then(|filter| {
         let actions = actions_for(&place, &filter);
         let page = Filter { after: request.query.parsed("after")?, limit: Some(ROWS), ..filter };

@@ -66,22 +66,13 @@ pub fn last_answer(delivery: &View) -> String {
 
 /// What to mend after a failed attempt, where that is known.
 pub fn advice(attempt: &Attempt) -> Option<String> {
-    let advice = match (attempt.reason, attempt.status, &attempt.location) {
-        (Some(reason), ..) => return Some(sentence(&with_labels(reason.advice()))),
-        (_, _, Some(location)) => {
-            return Some(format!("Redirects are not followed: change the URL to where this one leads, {location}"));
+    match (attempt.reason, &attempt.location) {
+        (Some(reason), _) => Some(sentence(&with_labels(reason.advice()))),
+        (_, Some(location)) => {
+            Some(format!("Redirects are not followed: change the URL to where this one leads, {location}"))
         }
-        (_, Some(300..=399), _) => "Redirects are not followed: give the receiver's final URL.",
-        (_, Some(401 | 403), _) => {
-            "The receiver did not let the request in: check the secret that it verifies with, and the credentials."
-        }
-        (_, Some(404 | 405), _) => "Nothing takes a POST at this URL: check its path.",
-        (_, Some(413), _) => "The body is larger than the receiver takes: raise its limit.",
-        (_, Some(429), _) => "The receiver wants fewer requests: set a rate limit on the endpoint.",
-        (_, Some(500..=599), _) => "The receiver, or a proxy before it, has a fault: look in its log.",
-        _ => return None,
-    };
-    Some(advice.to_owned())
+        _ => Attempt::advice_for(attempt.status?).map(str::to_owned),
+    }
 }
 
 /// Advice names an endpoint's settings as the API does. This names them as the form does.

@@ -24,7 +24,7 @@ fn a_restore_gives_exactly_the_snapshot_and_keeps_what_it_replaced() {
     // This leaves a WAL, which the restore must keep.
     rig.kill();
     let printed = rig.run(&["restore", "live.db"], 0);
-    assert!(printed.contains("keys and secrets"), "{printed}");
+    assert!(printed.contains("a secret rotated since is the old one"), "{printed}");
     rig.start();
     assert_eq!(events(&rig), 3);
     rig.stop();

@@ -243,3 +243,30 @@ fn an_attempt_keeps_the_url_that_it_went_to() {
     let history = rig.latest(&endpoint, "delivered", 2)["history"].take();
     assert_eq!(json!([history[0]["url"], history[1]["url"]]), json!([old.url, new.url]));
 }
+
+#[test]
+fn a_links_user_cannot_backfill_what_a_key_cancelled_by_deleting_the_endpoint() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let old = rig.endpoint(&hook.url, json!({}));
+    rig.call("sending.pause", json!({}));
+    rig.publish(json!({}));
+    assert_eq!(count(&rig, "deliveries.cancelMatching", json!({"projectId": "shop"})), 1);
+    rig.publish(json!({}));
+    let new = rig.endpoint(&hook.url, json!({}));
+    rig.on("endpoints.delete", &old);
+    let file = rusqlite::Connection::open(rig.path("hooklite.db")).unwrap();
+    wait_until("the rows to go", || !file.prepare("SELECT 1 FROM deliveries").unwrap().exists([]).unwrap());
+    let mut guest = Browser::by_link(&rig, &rig, json!({}));
+    guest.post(&format!("/ui/deliveries/all/backfill?project=shop&endpointId={}", new["id"].text()), "");
+    assert_eq!(rig.deliveries(&new, "pending").len(), 1);
+}
+
+#[test]
+fn a_mistyped_project_or_pattern_does_not_pass_for_an_empty_result() {
+    let rig = Rig::new();
+    rig.publish(json!({}));
+    for operation in ["deliveries.cancelMatching", "deliveries.replayMatching"] {
+        rig.refused(operation, json!({"projectId": "shpo"}), Code::NotFound);
+    }
+    rig.refused("events.list", json!({"projectId": "shop", "type": "order.*"}), Code::Invalid);
+}

@@ -225,3 +225,49 @@ fn the_demo_shows_its_four_scenes_and_exits() {
         ]
     );
 }
+
+#[test]
+fn a_variable_does_not_lead_a_command_away_from_the_config_that_it_was_given() {
+    let (mut production, drill) = (Rig::new(), Rig::new());
+    let refusal = |command: &mut Command| String::from_utf8(command.output().unwrap().stderr).unwrap();
+    let mut list = drill.command(&["keys", "list"]);
+    list.env("HOOKLITE_URL", &production.admin.url).env("HOOKLITE_KEY", &production.admin.key);
+    assert!(refusal(&mut list).contains("do not name the same daemon"));
+    production.stop();
+    drill.run(&["backup", "snapshot.db"], 0);
+    let mut restore = drill.command(&["restore", "snapshot.db"]);
+    assert!(refusal(restore.env("HOOKLITE_DATABASE", production.path("hooklite.db"))).contains("different files"));
+}
+
+#[test]
+fn a_log_level_for_another_program_does_not_silence_the_log() {
+    let mut rig = Rig::stopped("");
+    let mut serve = rig.command(&["serve"]);
+    serve.env("RUST_LOG", "myapp=debug");
+    rig.start_as(serve);
+    wait_until("the log", || rig.log().contains("made a new, empty database") && rig.log().contains("ready"));
+}
+
+#[test]
+fn listen_deletes_its_endpoint_when_its_reader_leaves() {
+    let mut rig = Rig::stopped("[network]");
+    rig.start_as(rig.command(&["serve", "--allow-local"]));
+    let mut listen = rig.command(&["listen", "--project-id", "shop", "--port", "0"]);
+    let mut child = listen.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    wait_for("it to end", || child.try_wait().unwrap());
+    assert_eq!(rig.items("audit.list", json!({}))[0]["operation"], "endpoints.delete");
+}
+
+#[test]
+fn a_batch_whose_answer_is_lost_is_not_said_to_be_unpublished() {
+    let rig = Rig::stopped("");
+    std::fs::write(rig.path("events.jsonl"), "{}\n{}\n").unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || drop(listener.accept()));
+    let mut publish = Command::new(BINARY);
+    publish.args(["events", "publish-batch", "--file"]).arg(rig.path("events.jsonl"));
+    let output = publish.env("HOOKLITE_URL", url).env("HOOKLITE_KEY", "key").output().unwrap();
+    assert!(String::from_utf8(output.stderr).unwrap().contains("lines 1 to 2 may be"));
+}

@@ -135,3 +135,19 @@ fn a_database_behind_a_link_is_served_and_watched_like_any_other() {
         rig.stop();
     }
 }
+
+#[test]
+fn doctor_warns_of_open_notifications_and_of_an_outbox_that_needs_a_restart() {
+    let (mut rig, hook) = (Rig::new(), Hook::answering(410));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    rig.publish(json!({}));
+    rig.latest(&endpoint, "held", 1);
+    Connection::open(rig.path("app.db")).unwrap().execute_batch(&rig.run(&["outbox", "schema", "sqlite"], 0)).unwrap();
+    rig.configure(&format!("[[outbox]]\nurl = \"sqlite://{}\"", rig.path("app.db").display()));
+    let report = rig.run(&["doctor"], 0);
+    assert!(report.contains("WARN  notifications: unresolved: 1 endpoint.disabled"), "{report}");
+    assert!(report.contains("the running daemon does not relay it"), "{report}");
+    rig.stop();
+    rig.start();
+    wait_until("the relay to start", || !rig.run(&["doctor"], 0).contains("does not relay it"));
+}

@@ -19,6 +19,7 @@ mod email;
 mod endpoints;
 mod erase;
 mod faults;
+mod large_batch;
 mod limits;
 mod load;
 mod lost_file;

@@ -95,3 +95,20 @@ fn a_key_pauses_its_own_scope_and_cannot_end_a_wider_pause() {
     // A mistyped project must not look paused.
     rig.refused("sending.pause", json!({"projectId": "shpo"}), Code::NotFound);
 }
+
+#[test]
+fn an_admin_sees_and_ends_the_pause_of_a_workspaces_key() {
+    let rig = Rig::new();
+    rig.publish(json!({"workspaceId": "acme"}));
+    rig.as_new(json!({"role": "maintainer", "workspaceId": "acme"})).call("sending.pause", json!({}));
+    assert!(rig.run(&["sending", "resume"], 0).contains("Workspaces with a pause of their own: acme"));
+    assert!(rig.run(&["doctor"], 0).contains("paused for 1 of the workspaces: acme"));
+    rig.refused("sending.resume", json!({"workspaceId": "amce"}), Code::NotFound);
+    rig.as_new(json!({"role": "maintainer", "projectId": "shop"})).refused(
+        "sending.resume",
+        json!({"workspaceId": "acme"}),
+        Code::NotFound,
+    );
+    rig.call("sending.resume", json!({"workspaceId": "acme"}));
+    assert_eq!(rig.call("sending.status", json!({"projectId": "shop"}))["paused"], false);
+}

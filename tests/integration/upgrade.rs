@@ -366,6 +366,7 @@ fn an_erasure_leaves_no_copy_in_the_file_that_the_upgrade_kept() {
     old.start();
     let event = json!({"projectId": "shop", "id": old.facts["keyed"]["id"]});
     old.rig.call("events.erase", merged(event.clone(), json!({"dryRun": true})));
+    old.rig.call("events.erase", json!({"projectId": "shop", "subject": "mistyped"}));
     assert!(old.rig.path("hooklite.db.format-2").exists());
     assert_eq!(old.rig.call("events.erase", event)["count"], 1);
     assert!(!old.rig.path("hooklite.db.format-2").exists());

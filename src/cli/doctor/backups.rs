@@ -7,7 +7,7 @@ use super::fault;
 use crate::cli::Client;
 use crate::daemon::Admin;
 use crate::store::file::holders::{Holder, holders_of, name_all};
-use crate::store::file::{Lock, PROMISED_AGE, sibling, size_of};
+use crate::store::file::{Lock, PROMISED_AGE, file_bytes, sibling};
 use crate::{Result, kernel};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -76,7 +76,7 @@ fn check_copies_without_daemon(database: &Path) -> Result<String> {
         Err(error) => {
             Err(fault(format_args!("no lease on the file ({error}), so a copy of it is not safe while it is served")))
         }
-        Ok(()) if size_of(&sibling(database, "-wal")) > 0 => {
+        Ok(()) if file_bytes(&sibling(database, "-wal")) > 0 => {
             Ok("leases work; until the next start, a copy needs the -wal too".to_owned())
         }
         Ok(()) => Ok("leases work, and no daemon is writing the file".to_owned()),

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::daemon::Admin;
 use crate::error::Context;
 use crate::store::file::holders::{holders_of_removed, name_all};
-use crate::store::file::{self, Lock, Space, sibling, size_of};
+use crate::store::file::{self, Lock, Space, file_bytes, sibling};
 
 /// The integrity check reads every page. It gets this long, and more for a large file.
 const INTEGRITY_PATIENCE: Duration = Duration::from_secs(60);
@@ -51,10 +51,17 @@ pub(super) fn check(report: &mut Report, config: &Config) -> Result<()> {
     report.add("disk", run(LOCAL_PATIENCE, check_disk), "Free some space, or shorten `retention`.")?;
 
     let database = config.database.clone();
+    // If the file cannot be read, the next check says so.
+    let open = within(LOCAL_PATIENCE, move || sending::open_notifications(&database)).unwrap_or_default();
+    if !open.is_empty() {
+        let mend = "`hooklite notifications list --unresolved` says what each needs.";
+        report.warn("notifications", &format!("unresolved: {}", open.join(", ")), mend)?;
+    }
+    let database = config.database.clone();
     match within(LOCAL_PATIENCE, move || sending::pauses(&database)) {
         Ok(pauses) if pauses.is_empty() => report.add("sending", Ok("on".to_owned()), ""),
         Ok(pauses) => {
-            let mend = "Deliveries wait meanwhile. `hooklite sending resume` ends a pause, with --project-id a project's. Only a restart ends --paused.";
+            let mend = "Deliveries wait meanwhile. `hooklite sending resume` ends a pause, with --project-id or --workspace-id that one's. Only a restart ends --paused.";
             report.warn("sending", &pauses.join("; "), mend)
         }
         Err(error) => report.add("sending", Err(error), "Mend the faults above first."),
@@ -65,7 +72,7 @@ pub(super) fn check(report: &mut Report, config: &Config) -> Result<()> {
 fn size_with_wal(database: &Path) -> Result<Option<u64>> {
     let wal = sibling(database, "-wal");
     let exists = database.try_exists().context(format_args!("cannot look for {}", database.display()))?;
-    Ok((exists || wal.exists()).then(|| size_of(database) + size_of(&wal)))
+    Ok((exists || wal.exists()).then(|| file_bytes(database) + file_bytes(&wal)))
 }
 
 fn check_missing(database: &Path) -> Result<String> {

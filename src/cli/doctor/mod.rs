@@ -106,6 +106,11 @@ fn check_all(report: &mut Report, Setup { config, unread, outboxes, mailer }: Se
         let found = outbox.check().map(|()| "can be relayed".to_owned());
         let mend = "Check its url and permissions, and create the table from `hooklite outbox schema`.";
         report.add(&outbox.to_string(), found, mend)?;
+        let (database, number) = (config.database.clone(), outbox.number);
+        // A daemon that cannot be asked has failed its own check above.
+        if within(LOCAL_PATIENCE, move || sending::lacks_outbox(&database, number)).unwrap_or(false) {
+            report.warn(&outbox.to_string(), "the running daemon does not relay it", "Restart the daemon.")?;
+        }
     }
     if let Some(mailer) = mailer {
         let found = within(MAIL_PATIENCE, move || mailer.check().map(|()| "the server accepts us".to_owned()));

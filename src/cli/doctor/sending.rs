@@ -1,4 +1,4 @@
-//! Whether sending is paused, which is no fault but explains why nothing arrives.
+//! What is no fault, but explains why nothing arrives: a pause, an open notification, a config that is not loaded yet.
 
 use std::path::Path;
 
@@ -17,11 +17,8 @@ const MOST_NAMED: u32 = 10;
 pub(super) fn pauses(database: &Path) -> Result<Vec<String>> {
     // An older format has no pauses.
     let mut found = file::read_if_up_to_date(database, stored_pauses)?.unwrap_or_default();
-    if Lock::is_held(database) {
-        let status = Client::new(Admin::read(database)?).call("sending.status", json!({}))?;
-        if status["paused"] == true && status["pausedAt"].is_null() {
-            found.push("paused, since the daemon was started with --paused".to_owned());
-        }
+    if Lock::is_held(database) && is_started_paused(&Client::new(Admin::read(database)?))? {
+        found.push("paused, since the daemon was started with --paused".to_owned());
     }
     Ok(found)
 }
@@ -32,14 +29,33 @@ fn stored_pauses(db: Db<'_>) -> Result<Vec<String>> {
         found.push(format!("paused for everyone since {since}"));
     }
     let counts = db.pause_counts()?;
-    if counts.workspaces > 0 {
-        found.push(format!("paused by the keys of {} of the workspaces", counts.workspaces));
-    }
-    if counts.projects > 0 {
-        let named = db.paused_projects(Scope::Instance, MOST_NAMED)?;
+    let workspaces = ("workspaces", counts.workspaces, db.paused_workspaces(MOST_NAMED)?);
+    let projects = ("projects", counts.projects, db.paused_projects(Scope::Instance, MOST_NAMED)?);
+    for (what, count, named) in [workspaces, projects].into_iter().filter(|(_, count, _)| *count > 0) {
         let named: Vec<_> = named.iter().map(TenantId::as_str).collect();
-        let more = if counts.projects > i64::from(MOST_NAMED) { " and more" } else { "" };
-        found.push(format!("paused for {} of the projects: {}{more}", counts.projects, named.join(", ")));
+        let more = if count > i64::from(MOST_NAMED) { " and more" } else { "" };
+        found.push(format!("paused for {count} of the {what}: {}{more}", named.join(", ")));
     }
     Ok(found)
+}
+
+/// Such as "2 outbox.bad_row", for each type that has unresolved notifications.
+pub(super) fn open_notifications(database: &Path) -> Result<Vec<String>> {
+    let counts = file::read_if_up_to_date(database, |db| db.open_notification_counts())?.unwrap_or_default();
+    Ok(counts.into_iter().map(|(kind, count)| format!("{count} {kind}")).collect())
+}
+
+/// Whether a daemon runs that should relay the outbox with this number, and does not know of it.
+pub(super) fn lacks_outbox(database: &Path, number: usize) -> Result<bool> {
+    if !Lock::is_held(database) {
+        return Ok(false);
+    }
+    let client = Client::new(Admin::read(database)?);
+    let series = format!("hooklite_outbox_up{{outbox=\"{number}\"}}");
+    Ok(!is_started_paused(&client)? && !client.get("/metrics")?.contains(&series))
+}
+
+fn is_started_paused(client: &Client) -> Result<bool> {
+    let status = client.call("sending.status", json!({}))?;
+    Ok(status["paused"] == true && status["pausedAt"].is_null())
 }

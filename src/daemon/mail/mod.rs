@@ -135,6 +135,8 @@ impl Mailer {
             let code = refusal.code;
             metrics.report("email", format_args!("the server refused a recipient at {domain} {outlook}, with {code}"));
             if is_final {
+                // Reports are logged once a minute at most, and this is the last word on the letter.
+                tracing::warn!(domain, "a recipient will not get an email");
                 settled.push(recipient.clone());
             }
         }

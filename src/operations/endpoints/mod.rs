@@ -11,6 +11,7 @@ pub(super) use kept::Kept;
 pub(super) use profile::choose as choose_profile;
 pub(super) use reach::Reach;
 use schemars::JsonSchema;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 pub use test_event::{SEND_TEST, Test, Tested};
@@ -131,7 +132,7 @@ pub(super) fn make_due(call: &Call<'_>, id: EndpointId) -> Result<()> {
     if call.is_rehearsal() {
         return Ok(());
     }
-    call.app.store.make_due(id, Weight::Heavy(call.tenant()))
+    call.app.store.make_due(id, Weight::Heavy(call.turn()))
 }
 
 fn create(call: &Call<'_>, mut input: Create) -> Result<View> {
@@ -322,6 +323,9 @@ fn rotate(call: &Call<'_>, input: Rotate) -> Result<View> {
         }
         let old = endpoint.secrets.current.clone();
         let current = profile.secret(Some(profile.algorithm_of(&old)), input.secret.as_deref())?;
+        if endpoint.settings.uid.is_some() {
+            endpoint.settings.former_secrets.add(old.expose_secret());
+        }
         endpoint.secrets =
             Secrets { current, previous: (overlap > Period::ZERO).then_some((old, tx.now.time + overlap)) };
         Ok(profile.verifying_key(&endpoint.secrets.current))

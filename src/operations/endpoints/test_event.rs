@@ -105,7 +105,7 @@ fn test_event(
 /// `None` if the endpoint was deleted meanwhile.
 fn log(call: &Call<'_>, id: EndpointId, event: Event, format: Format, attempt: Attempt) -> Result<Option<DeliveryId>> {
     call.app.store.file().admit_publish()?;
-    call.app.store.write_as(Weight::Light(call.tenant()), move |tx| {
+    call.app.store.write_as(Weight::Light(call.turn()), move |tx| {
         let recipient = tx.cached_recipient(id)?;
         recipient.map(|recipient| tx.insert_test(&recipient.endpoint, event, &format, &attempt)).transpose()
     })

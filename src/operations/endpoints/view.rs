@@ -119,6 +119,8 @@ pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str,
     let disabled_reason = endpoint.disabled_reason();
     let is_pull = endpoint.kind == EndpointKind::Pull;
     let settings = endpoint.settings;
+    let hides_url = profile.is_chat() && chat_url::is_hidden_from(caller);
+    let url = if hides_url { chat_url::host_only(&settings.url) } else { settings.url };
     Ok(View {
         id: endpoint.id,
         secret: None,
@@ -127,7 +129,7 @@ pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str,
         instance: endpoint.owner.scope == Scope::Instance,
         kind: endpoint.kind,
         uid: settings.uid,
-        url: (!is_pull).then(|| chat_url::shown_to(caller, &profile, settings.url)),
+        url: (!is_pull).then_some(url),
         pull_url: is_pull.then(|| format!("{public_url}/pull/{}", endpoint.id)),
         description: settings.description,
         profile: endpoint.profile,

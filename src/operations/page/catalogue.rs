@@ -22,6 +22,12 @@ pub const GET: Handler<String, Option<CatalogueEntry>> = Handler::new(
     |call, name| call.read(|db| db.event_type(&name)),
     "Show a saved type",
 );
+pub const KNOWS: Handler<(Named, String), bool> = Handler::new(
+    "page.knowsType",
+    Need::ViewEndpoints,
+    |call, (named, name)| call.read(|db| db.knows_type(owners::existing(call, db, &named)?.scope, &name)),
+    "Say whether a type is saved, or an owner has seen it",
+);
 
 fn names(call: &Call<'_>, named: Named) -> Result<Names> {
     call.read(|db| db.type_names(owners::existing(call, db, &named)?.scope))

@@ -4,10 +4,10 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::Entry;
-use crate::model::{EndpointId, EndpointKind, Recipient, Scope, TenantId};
+use crate::model::{Endpoint, EndpointId, EndpointKind, Recipient, Scope, TenantId};
 use crate::operations::scope::Named;
 use crate::operations::{Call, endpoints, event_types, keys, profiles, projects, settings};
-use crate::store::Db;
+use crate::store::{Db, PageBounds};
 use crate::{Code, Error, Result};
 
 pub struct Section {
@@ -44,10 +44,7 @@ pub static PROFILES: Section = Section {
 pub static EVENT_TYPES: Section = Section {
     name: "eventTypes",
     describe: |entry| event_types::SAVE.check(entry).map(|()| format!("event type {}", name_of(entry))),
-    stored: |db, entry| {
-        let name = name_of(entry);
-        db.event_types(None)?.into_iter().find(|saved| saved.name == name).map(Entry::of).transpose()
-    },
+    stored: |db, entry| db.event_type(&name_of(entry))?.map(Entry::of).transpose(),
     save: |call, entry, _| call.then(&event_types::SAVE, entry.parse()?).map(|_| Shown::default()),
 };
 
@@ -84,7 +81,11 @@ pub static KEYS: Section = Section {
         let scope = (&owner.project_id, owner.own_workspace_id());
         Entry::of(json!({"key": key.id, "role": role, "scope": scope, "expiresAt": key.expires_at})).map(Some)
     },
-    save: |call, entry, _| keys::put(call, entry.parse()?).map(|()| Shown::default()),
+    save: |call, entry, _| {
+        let revoked = keys::put(call, entry.parse()?)?;
+        let warning = revoked.map(|id| format!("a new value revokes {id}, which has this name"));
+        Ok(Shown { secret: None, warning })
+    },
 };
 
 impl<I: serde::de::DeserializeOwned, O> crate::operations::Handler<I, O> {
@@ -153,7 +154,7 @@ fn stored_endpoint(db: Db<'_>, entry: &Entry) -> Result<Option<Entry>> {
     };
     let Some(Recipient { endpoint, profile }) = db.recipient(id)? else { return Ok(None) };
     Entry::of(&endpoint.settings)?
-        .filter(|name| name != "savedByLink")
+        .filter(|name| !["savedByLink", "formerSecrets"].contains(&name))
         .with("id", id)?
         .with("profile", &endpoint.profile)?
         .with("pull", endpoint.kind == EndpointKind::Pull)?
@@ -166,7 +167,8 @@ fn save_endpoint(call: &Call<'_>, entry: &Entry, stored: Option<&Entry>) -> Resu
     let secret = entry.get::<String>("secret");
     let Some(stored) = stored else {
         let created = call.then(&endpoints::CREATE, entry.parse()?)?;
-        return Ok(Shown { secret: created.secret.filter(|_| secret.is_none()), warning: created.warning });
+        let warning = call.read(|db| warn_of_twin(db, entry, &created))?.or(created.warning);
+        return Ok(Shown { secret: created.secret.filter(|_| secret.is_none()), warning });
     };
     check_fixed(&entry.parse()?, stored)?;
     let id: Option<EndpointId> = stored.get("id");
@@ -180,6 +182,7 @@ fn save_endpoint(call: &Call<'_>, entry: &Entry, stored: Option<&Entry>) -> Resu
         shown.warning = call.then(&endpoints::UPDATE, changes.with("id", id)?.parse()?)?.warning;
     }
     if secret.as_deref().is_some_and(|secret| Some(secret.trim()) != stored.get::<String>("secret").as_deref()) {
+        call.read(|db| check_not_former(db, id, secret.as_deref().unwrap_or_default()))?;
         let rotation = Entry::of(json!({"id": id, "secret": secret}))?;
         call.then(&endpoints::ROTATE, rotation.parse()?).map_err(|error| match error.member() {
             Some("overlap") => Code::Conflict
@@ -189,6 +192,27 @@ fn save_endpoint(call: &Call<'_>, entry: &Entry, stored: Option<&Entry>) -> Resu
         })?;
     }
     Ok(shown)
+}
+
+/// An endpoint that was made by hand has no `uid`, so its receiver would get each event twice.
+fn warn_of_twin(db: Db<'_>, entry: &Entry, created: &endpoints::View) -> Result<Option<String>> {
+    let Some(owner) = owner_of(entry)?.find(db, Scope::Instance)? else { return Ok(None) };
+    let is_twin = |other: &Endpoint| other.settings.uid.is_none() && Some(&other.settings.url) == created.url.as_ref();
+    let others = db.recipients(owner.scope, EndpointKind::LISTED, PageBounds::ALL)?;
+    Ok(others.into_iter().find(|other| is_twin(&other.endpoint)).map(|twin| {
+        let id = twin.endpoint.id;
+        format!("{id} has the same URL and no uid; to have only one, give that one the uid, or delete it")
+    }))
+}
+
+/// A secret that has leaked and was rotated must not come back with the next deploy.
+fn check_not_former(db: Db<'_>, id: Option<EndpointId>, secret: &str) -> Result<()> {
+    let stored = id.map(|id| db.recipient(id)).transpose()?.flatten();
+    if stored.is_some_and(|stored| stored.endpoint.settings.former_secrets.contains(secret.trim())) {
+        let problem = "a rotation has replaced this secret; give the current one, or a new one";
+        return Err(Code::Conflict.error(problem).at("secret"));
+    }
+    Ok(())
 }
 
 fn check_fixed(given: &settings::Create, stored: &Entry) -> Result<()> {

@@ -21,7 +21,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 use super::sharing;
 use crate::error::Context;
 use crate::outbox::{QUERY_DEADLINE, no_answer, unavailable};
-use crate::store::file::{sibling, size_of};
+use crate::store::file::{file_bytes, sibling};
 use crate::{Error, Result};
 
 const BUSY_WAIT: Duration = Duration::from_secs(2);
@@ -123,7 +123,7 @@ impl AppFile {
             match result {
                 Err(_) if before != after && tries < PEEK_TRIES => {}
                 // The file is half written. A real connection waits for the writer, or undoes a crashed one's work.
-                Err(_) if size_of(&sibling(&self.path, "-journal")) > 0 => return self.connect(|db| read(db)),
+                Err(_) if file_bytes(&sibling(&self.path, "-journal")) > 0 => return self.connect(|db| read(db)),
                 result => return result,
             }
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::file_id::Stat;
 use super::outside::connect_as_daemon_would;
 use super::recovery::LeftOut;
-use super::{Lock, folder_of, format_of, schema, sibling, size_of, staging, wal_token};
+use super::{Lock, file_bytes, folder_of, format_of, schema, sibling, staging, wal_token};
 use crate::error::Context;
 use crate::store::Db;
 use crate::{Code, Result};
@@ -34,7 +34,7 @@ fn check_target(database: &Path, target: &Path) -> Result<()> {
     if target.is_dir() {
         return Err(Code::Invalid.error("that is a folder; name a file in it"));
     }
-    if !target.is_file() || (size_of(target) > 0 && !is_ours(target)) {
+    if !target.is_file() || (file_bytes(target) > 0 && !is_ours(target)) {
         return Err(Code::Conflict.error("that file exists and is not a hooklite database; name another"));
     }
     if Lock::is_held(target) {

@@ -42,7 +42,7 @@ pub use restore::check_no_other_client;
 pub use restore::restore;
 use rusqlite::{Connection, OpenFlags};
 use schema::format_of;
-pub(super) use schema::remove_older_formats;
+pub use schema::remove_older_formats;
 pub use space::Space;
 
 use crate::Result;
@@ -69,7 +69,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub fn size_of(path: &Path) -> u64 {
+pub fn file_bytes(path: &Path) -> u64 {
     path.metadata().map_or(0, |metadata| metadata.len())
 }
 

@@ -58,6 +58,7 @@ fn create_if_missing(path: &Path) -> Result<()> {
     }
     let created = File::options().append(true).create(true).mode(PRIVATE_MODE).open(path);
     created.context(format_args!("cannot make {}", path.display()))?;
+    tracing::info!("made a new, empty database at {}", path.display());
     inherit_owner(path, folder_of(path))
 }
 

@@ -1,7 +1,7 @@
 //! `hooklite restore`
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,9 @@ use super::integrity::{self, View};
 use super::recovery::{LeftOut, Pair};
 use super::staging::{self, Scratch};
 use super::wal_token::{self, Fit, Origin, Token};
-use super::{Lock, connect, dated_sibling, folder_of, format_of, holders, remove_if_present, sibling, sync_folder};
+use super::{
+    Lock, connect, dated_sibling, folder_of, format_of, holders, remove_if_present, schema, sibling, sync_folder,
+};
 use crate::error::Context;
 use crate::model::Time;
 use crate::store::Db;
@@ -149,13 +151,13 @@ fn origin_of(db: Db<'_>) -> Result<Option<Origin>> {
     Ok(Token::current(db)?.and_then(|token| token.origin))
 }
 
-/// By hard links, so that the database's name is never without a file.
 fn keep_replaced(database: &Path) -> Result<Option<PathBuf>> {
     let kept = dated_sibling(database, "before-restore");
     for suffix in ["", "-wal"] {
-        match fs::hard_link(sibling(database, suffix), sibling(&kept, suffix)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            linked => linked.context(format_args!("cannot keep the old database as {}", kept.display()))?,
+        let part = sibling(database, suffix);
+        if part.exists() {
+            let cannot = format!("cannot keep the old database as {}", kept.display());
+            schema::keep_as(&part, &sibling(&kept, suffix)).context(cannot)?;
         }
     }
     Ok(kept.exists().then_some(kept))

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use rusqlite::Connection;
 
-use super::{PRIVATE_MODE, connect, remove_if_present, sibling, size_of, staging, wal_token};
+use super::{PRIVATE_MODE, connect, file_bytes, remove_if_present, sibling, staging, wal_token};
 use crate::error::Context;
 use crate::store::{Db, event_index};
 use crate::{Code, Result};
@@ -83,7 +83,7 @@ fn upgrade(path: &Path, format: u32, sql: &str) -> Result<()> {
     let began = Instant::now();
     let staged = staging::scratch_beside(path)?;
     // Format 3 takes up to a quarter more room.
-    let room = (size_of(path) * 5 / 4).div_ceil(1 << 20);
+    let room = (file_bytes(path) * 5 / 4).div_ceil(1 << 20);
     copy_rows(path, staged.path(), sql)
         .context(format_args!("cannot write a new file of about {room} MiB beside it"))?;
     check_alone(path)?;
@@ -101,13 +101,13 @@ fn kept_file(path: &Path, format: u32) -> PathBuf {
 pub fn remove_older_formats(path: &Path) -> Result<()> {
     for kept in UPGRADES.iter().map(|(format, _)| kept_file(path, *format)).filter(|kept| kept.exists()) {
         remove_if_present(&kept)?;
-        tracing::warn!("removed {}, since it may hold data that was just erased", kept.display());
+        tracing::warn!("removed {}, since it may hold data that is being erased", kept.display());
     }
     Ok(())
 }
 
 /// Never a rename, so that the database's name is never without a file.
-fn keep_as(path: &Path, kept: &Path) -> Result<()> {
+pub fn keep_as(path: &Path, kept: &Path) -> Result<()> {
     remove_if_present(kept)?;
     // It holds the secrets, and a copy that was put back has the mode that `cp` gave it.
     if path.metadata().context("cannot read its mode")?.permissions().mode() & 0o777 != PRIVATE_MODE {

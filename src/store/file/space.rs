@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::{folder_of, sibling, size_of};
+use super::{file_bytes, folder_of, sibling};
 use crate::Result;
 use crate::error::Context;
 
@@ -47,8 +47,8 @@ pub struct Space {
 impl Space {
     /// As a command sees it, which does not know what the WAL holds.
     pub fn of(database: &Path) -> Result<Self> {
-        let wal_file_bytes = size_of(&sibling(database, "-wal"));
-        Ok(Self { disk: Disk::of(database)?, file_bytes: size_of(database), wal_file_bytes, pending_growth: 0 })
+        let wal_file_bytes = file_bytes(&sibling(database, "-wal"));
+        Ok(Self { disk: Disk::of(database)?, file_bytes: file_bytes(database), wal_file_bytes, pending_growth: 0 })
     }
 
     /// A larger file may hold a larger backlog, whose outcomes need more room.

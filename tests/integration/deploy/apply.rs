@@ -286,3 +286,24 @@ fn templates_schemas_and_the_default_profile_settle_after_one_run() {
     let two_defaults = team.run(&format!("{setup}[[profiles]]\nname = 'svix'\ndefault = true"), &[], 1);
     assert!(two_defaults.contains("a later entry undoes its default"), "{two_defaults}");
 }
+
+#[test]
+fn a_secret_that_was_rotated_away_does_not_come_back_from_the_file() {
+    let team = Team::new();
+    team.apply(SETUP);
+    team.rig.call("endpoints.rotate", json!({"id": team.endpoints()[0]["id"], "overlap": "0s", "secret": NEW_SECRET}));
+    assert!(team.run(SETUP, &[], 1).contains("a rotation has replaced this secret"));
+    team.write("secrets/crm", NEW_SECRET);
+    assert_eq!(team.run(SETUP, &[], 0), "Nothing to change.\n");
+}
+
+#[test]
+fn a_dry_run_warns_of_a_key_and_an_endpoint_that_were_made_by_hand() {
+    let team = Team::new();
+    team.rig.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    let key = team.rig.call("keys.create", json!({"name": "app", "role": "publisher"}));
+    let endpoint = team.rig.endpoint(&team.hook.url, json!({}));
+    let printed = team.run(SETUP, &["--dry-run"], 0);
+    assert!(printed.contains(&format!("revokes {}", key["id"].text())), "{printed}");
+    assert!(printed.contains(&format!("{} has the same URL", endpoint["id"].text())), "{printed}");
+}

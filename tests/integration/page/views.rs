@@ -109,3 +109,32 @@ fn those_who_can_only_look_see_no_chat_url() {
     let form = Browser::by_link(&rig, &rig, json!({})).get(&format!("/ui/{own_page}/edit")).2;
     assert!(form.contains("TOKEN") && form.contains("value=\"slack\" checked"));
 }
+
+#[test]
+fn a_chat_services_answer_does_not_show_its_url_even_after_a_change_of_profile() {
+    let rig = Rig::new();
+    let hook =
+        Hook::scripted(|_, out| answer(out, 302, &[("Location", "https://chat.test/TOKEN")], b"moved from /TOKEN"));
+    let endpoint = rig.endpoint(&format!("{}/TOKEN", hook.url), json!({"profile": "slack"}));
+    rig.publish(json!({}));
+    let delivery = rig.latest(&endpoint, "pending", 1);
+    assert_eq!(delivery.to_string().matches("TOKEN").count(), 3);
+    rig.on("endpoints.disable", &endpoint);
+    rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hook.url, "profile": "standard"}));
+    assert!(!rig.as_new(json!({"role": "viewer"})).on("deliveries.get", &delivery).to_string().contains("TOKEN"));
+}
+
+#[test]
+fn a_cancel_names_what_it_covers_and_a_links_user_is_offered_no_replay_of_a_keys_cancel() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    rig.on("endpoints.disable", &endpoint);
+    rig.publish(json!({"subject": "order-1"}));
+    let mut guest = Browser::by_link(&rig, &rig, json!({}));
+    assert!(guest.get("/ui/deliveries/all/cancel?project=shop").2.contains("all endpoints, every event and all time"));
+    assert!(guest.get("/ui/deliveries/all/cancel?project=shop&search=order-1").2.contains("the search “order-1”"));
+    let delivery = rig.on("deliveries.cancel", &rig.latest(&endpoint, "held", 0));
+    let found = guest.get(&format!("/ui/deliveries?project=shop&search={}", delivery["id"].text()));
+    let page = guest.follow(found);
+    assert!(page.contains("order-1") && !page.contains("/replay"));
+}
