@@ -33,7 +33,7 @@ pub fn one(call: &Call<'_>, event: NewEvent, done: Done<Published>) {
     }
     let weight = Weight::Light(turn_of(&event.project_id));
     let publisher = Publisher::new(call.app, call.caller.scope);
-    commit(call.app, weight, move |tx| publisher.publish(tx, event), |published| count_new([published]), done);
+    commit(call.app, weight, 1, move |tx| publisher.publish(tx, event), |published| count_new([published]), done);
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,14 +52,15 @@ pub fn batch(call: &Call<'_>, Batch { events }: Batch, done: Done<List<Published
         return done(Err(error));
     }
     let turn = events.first().map_or(Turn::Daemon, |event| turn_of(&event.project_id));
-    let weight = if events.len() <= LIGHT_BATCH { Weight::Light(turn) } else { Weight::Heavy(turn) };
+    let length = events.len();
+    let weight = if length <= LIGHT_BATCH { Weight::Light(turn) } else { Weight::Heavy(turn) };
     let publisher = Publisher::new(call.app, call.caller.scope);
     let publish_all = move |tx: &mut Tx<'_>| {
         let items =
             events.into_iter().enumerate().map(|(index, event)| publisher.publish(tx, event).map_err(at(index)));
         items.collect::<Result<_>>().map(List::whole)
     };
-    commit(call.app, weight, |tx| tx.atomically(publish_all), |list| count_new(&list.items), done);
+    commit(call.app, weight, length, |tx| tx.atomically(publish_all), |list| count_new(&list.items), done);
 }
 
 /// For an outbox. Each event stands alone: one that is refused has its reason in place of its result.
@@ -82,7 +83,7 @@ pub fn each(app: &App, events: Vec<Result<NewEvent>>) -> Result<Vec<Result<Publi
         };
         let count = |(results, _): &(Vec<Result<Published>>, _)| count_new(results.iter().flatten());
         let published;
-        (published, waiting) = wait_for(|done| commit(app, Weight::Heavy(Turn::Outbox), publish_some, count, done))?;
+        (published, waiting) = wait_for(|done| commit(app, Weight::Heavy(Turn::Outbox), 1, publish_some, count, done))?;
         results.extend(published);
     }
     Ok(results)
@@ -97,9 +98,11 @@ fn count_new<'a>(published: impl IntoIterator<Item = &'a Published>) -> u64 {
     published.into_iter().filter(|published| !published.duplicate).count() as u64
 }
 
+/// `batch_length` is how many events must share one commit.
 fn commit<T: Send + 'static>(
     app: &App,
     weight: Weight,
+    batch_length: usize,
     work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     count_new: fn(&T) -> u64,
     done: Done<T>,
@@ -108,7 +111,7 @@ fn commit<T: Send + 'static>(
         return done(Err(error));
     }
     let (metrics, began) = (app.metrics.clone(), Instant::now());
-    app.store.submit_publish(weight, work, move |result| {
+    app.store.submit_publish(weight, batch_length, work, move |result| {
         metrics.events.inc_by(result.as_ref().map_or(0, count_new));
         metrics.publish_seconds.observe(began.elapsed().as_secs_f64());
         done(result);

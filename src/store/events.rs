@@ -112,10 +112,10 @@ impl Tx<'_> {
 
         let is_paused = self.is_paused_cached(scope)?;
         let event = Arc::new(event);
-        let mut deferred = Vec::new();
+        let (count, mut deferred) = (deliveries.len(), Vec::new());
         for NewDelivery { recipient, format } in deliveries {
             let row = DeliveryRow::new(self.new_serial(), recipient.endpoint.id, &format);
-            if self.defers_for(&recipient.endpoint) {
+            if self.defers_for(&recipient.endpoint, count) {
                 deferred.push(row);
                 continue;
             }

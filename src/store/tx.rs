@@ -1,15 +1,16 @@
 //! The transaction that the writer lends to each piece of work.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 
 use super::cache::Cache;
+use super::deferred::Deferred;
 use super::event_index::Unindexed;
 use super::health::Tally;
 use super::timeline::Timeline;
 use super::{Change, Db, Topic};
 use crate::clock::Clock;
-use crate::model::{EndpointId, NotificationKind, Now, Serial};
+use crate::model::{EndpointId, NotificationKind, Now};
 use crate::{Code, Error, Result};
 
 /// A commit takes no more work once it has changed this many rows, or stored this many bytes.
@@ -69,8 +70,8 @@ pub struct Tx<'c> {
     /// Likewise, the endpoints to announce as [`Change::Due`] and as [`Change::Stale`].
     pub(super) due: HashSet<EndpointId>,
     pub(super) stale: HashSet<EndpointId>,
-    /// The events whose deliveries the present work has deferred. `None` unless it is a publish.
-    pub(super) deferred: Option<VecDeque<Serial>>,
+    /// Of the present work. It is empty unless that is a publish.
+    pub(super) deferred: Deferred,
     /// Bytes of payloads.
     pub(super) bytes_written: usize,
     /// SQLite's count of changed rows at the start.
@@ -98,7 +99,7 @@ impl<'c> Tx<'c> {
             tallies: HashMap::new(),
             due: HashSet::new(),
             stale: HashSet::new(),
-            deferred: None,
+            deferred: Deferred::default(),
             bytes_written: 0,
             rows_at_start: db.connection().total_changes(),
             rows_undone: 0,
