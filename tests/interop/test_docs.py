@@ -88,9 +88,9 @@ def test_the_restore_drill(folder):
 
 def test_settings_as_code(folder):
     [setup], [commands] = (blocks("docs/deploying.md", "Settings as code", language) for language in ("toml", "sh"))
-    (folder / "hooklite.toml").write_text(setup.replace("https://example.com", f"https://localhost:{free_port()}"))
+    (folder / "setup.toml").write_text(setup.replace("https://example.com", f"https://localhost:{free_port()}"))
     publish = "HOOKLITE_KEY=$(cat secrets/app) hooklite events publish --project-id shop --type order.paid --data 1\n"
-    with shell(folder, f"{SERVE}{commands}hooklite apply hooklite.toml\n{publish}") as printed:
+    with shell(folder, f"{SERVE}{commands}hooklite apply setup.toml\n{publish}") as printed:
         assert re.search(r"5 to change.*5 changed.*Nothing to change.*deliveries +1", printed(), re.S)
 
 
