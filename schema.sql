@@ -239,8 +239,8 @@ CREATE INDEX deliveries_by_position ON deliveries (endpoint, position) WHERE pos
 CREATE INDEX deliveries_shared ON deliveries (shared_project, endpoint, state) WHERE shared_project IS NOT NULL;
 CREATE INDEX deliveries_backfilled ON deliveries (event) WHERE backfilled;
 
--- Deliveries of a large batch that have their serials, but no rows yet. The
--- batch is answered once they have, and a start finishes what a crash has left.
+-- Deliveries of a large batch that have their serials, but no rows yet. They
+-- get them in slices, and a start finishes what a crash has left.
 CREATE TABLE deferred (
     event      INTEGER PRIMARY KEY,
     deliveries TEXT NOT NULL  -- JSON: [serial, endpoint, envelope, resource_url, template] for each

@@ -5,7 +5,7 @@ use crate::clock::SWEEP_INTERVAL;
 use crate::model::{EndpointId, NotificationKind, Period};
 use crate::notifier::Notifier;
 use crate::operations::App;
-use crate::store::Tx;
+use crate::store::{Tx, WRITING_DEFERRED};
 use crate::wakeup::Wakeup;
 use crate::{Code, Result, policy};
 
@@ -19,7 +19,7 @@ pub fn run(app: &App, wakeup: &Wakeup) {
     app.clock.on_step(move || on_step.wake());
     let steps: [(&str, &dyn Fn() -> Result<()>); 7] = [
         ("the clock", &|| watch_clock(app)),
-        ("writing a batch's deliveries", &|| app.store.write_all_deferred()),
+        (WRITING_DEFERRED, &|| app.store.write_all_deferred()),
         ("the queue's counts", &|| check_counts(app)),
         ("the dispatcher", &|| app.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.reconcile(&app.store))),
         ("notifications", &|| warn_of_failing(app)),

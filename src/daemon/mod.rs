@@ -36,8 +36,8 @@ use crate::model::{Period, TokenHash, new_token};
 use crate::notifier::Notifier;
 use crate::operations::{App, Quotas};
 use crate::outbox::{self, Outbox};
-use crate::store::Store;
 use crate::store::file::{Lock, folder_of};
+use crate::store::{Store, WRITING_DEFERRED};
 
 /// How long a stop waits for requests that are being answered.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
@@ -94,7 +94,7 @@ impl Daemon {
         }
         // Before any request, so that a cancel finds them. A full disk must not stop the start.
         if let Err(error) = store.write_all_deferred() {
-            metrics.report("writing a batch's deliveries", error);
+            metrics.report(WRITING_DEFERRED, error);
         }
         let sender = Arc::new(Sender { egress, clock: clock.clone(), metrics: metrics.clone() });
         let notifier = Notifier { public_url: public_url.clone(), sends_email: mailer.is_some() };

@@ -111,9 +111,14 @@ fn send(transfer: &Arc<Mutex<Transfer>>, post: &Post<'_>, body: &mut Vec<u8>) ->
     let response = new_agent(transfer, &message).run(message).map_err(|error| match error {
         ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => Reason::InvalidAnswer,
         ureq::Error::Io(error) => failure::while_exchanging(&error),
-        // Its text may quote the URL or a header, so only its kind is logged.
         other => {
-            tracing::error!(kind = ?std::mem::discriminant(&other), "the HTTP client failed");
+            // Its text may quote the URL or a header.
+            let kind = match other {
+                ureq::Error::Protocol(_) => "protocol",
+                ureq::Error::Http(_) | ureq::Error::BadUri(_) => "request",
+                _ => "other",
+            };
+            tracing::error!(kind, "the HTTP client failed");
             Reason::Internal
         }
     })?;

@@ -45,10 +45,8 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
     let has_subject = subject.is_some().then_some(true);
     let note = AuditNote::about(&Owner::from(&project)).with("eventId", id).with("subject", has_subject);
     let filter = EventFilter { subject, id, with_tests: true, ..EventFilter::within(project.scope()) };
-    // First, since after a crash an erased subject would not be found again.
-    let probe = EventWalk::new(filter.clone(), so_far.clone(), Order::OldestFirst);
-    if dry_run != Some(true) && !call.read(|db| probe.take(db, 1))?.is_empty() {
-        file::remove_older_formats(call.app.store.path())?;
+    if dry_run != Some(true) {
+        file::remove_old_file_with(call.app.store.path(), &filter)?;
     }
     let mut walk = EventWalk::new(filter, so_far, Order::OldestFirst);
     let find = |db: Db<'_>| {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bulk::{self, Count};
 use super::deliveries::{check_replayable, replay_one};
+use super::scope::Named;
 use super::selection::{Selected, Selection, made_between, selecting_input};
 use super::{Call, Handler, endpoints};
 use crate::model::{AuditNote, Delivery, DeliveryStatus, EndpointId, Format, Lookups, Need, Recipient, Serial, Time};
@@ -46,11 +47,11 @@ selecting_input! {
     }
 }
 
-/// A mistyped project must not pass for one that had nothing to cancel or replay.
+/// A mistyped project or workspace must not pass for one that had nothing to cancel or replay.
 fn select(call: &Call<'_>, selection: Selection, statuses: &[DeliveryStatus]) -> Result<Selected> {
     call.read(|db| {
-        if let Some(id) = &selection.project_id {
-            super::scope::existing_project(db, call.caller.scope, "projectId", id)?;
+        if let Some(named) = Named::from_input(selection.project_id.clone(), selection.workspace_id.clone())? {
+            named.existing(db, call.caller.scope)?;
         }
         selection.resolve(db, call.caller, statuses)
     })
@@ -98,6 +99,8 @@ fn cancel(call: &Call<'_>, input: Matching) -> Result<Count> {
         Some(status @ (DeliveryStatus::Pending | DeliveryStatus::Held)) => vec![status],
         Some(_) => return Err(Error::invalid("status", "only pending and held deliveries can be cancelled")),
     };
+    // A large batch's events can be seen before its deliveries have rows, and a cancel must not miss those.
+    call.app.store.write_all_deferred()?;
     let selected = select(call, selection, &statuses)?;
     let by = call.caller.canceller();
     for_each_selected(

@@ -96,6 +96,13 @@ impl Named {
         })
     }
 
+    /// For an operation that would do nothing useful with a mistyped id.
+    pub fn existing(&self, db: Db<'_>, scope: Scope) -> Result<Owner> {
+        let what = if matches!(self, Self::Project(_)) { "project" } else { "workspace" };
+        let found = self.find(db, scope)?.filter(|owner| scope.contains(owner.scope));
+        found.ok_or_else(|| Error::not_found(&format!("{what}Id"), what))
+    }
+
     /// Creates the owner if an instance-wide caller is the first to use it.
     pub fn use_in(&self, tx: &mut Tx<'_>, scope: Scope) -> Result<Owner> {
         Ok(match self {

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::{self, Named};
 use super::{Call, Handler};
+use crate::Result;
 use crate::model::{AuditNote, Caller, Need, Owner, Scope, TenantId, Time};
 use crate::store::Db;
-use crate::{Error, Result};
 
 const MOST_LISTED: u32 = 100;
 
@@ -46,8 +46,7 @@ pub struct Sending {
 /// A mistyped project or workspace must not look paused.
 fn owner(db: Db<'_>, caller: &Caller, Whose { project_id, workspace_id }: Whose) -> Result<Owner> {
     match Named::from_input(project_id, workspace_id)? {
-        Some(Named::Project(id)) => Ok(Owner::from(&scope::existing_project(db, caller.scope, "projectId", &id)?)),
-        Some(named) => named.find(db, caller.scope)?.ok_or_else(|| Error::not_found("workspaceId", "workspace")),
+        Some(named) => named.existing(db, caller.scope),
         None => scope::own(db, caller),
     }
 }

@@ -10,9 +10,12 @@ use super::deliveries::DeliveryRow;
 use super::sql::Json;
 use super::{Done, Shared, Store, Turn, Tx, Weight, wait_for};
 use crate::Result;
-use crate::model::{Endpoint, EndpointId, EndpointKind, EndpointState, Serial};
+use crate::metrics::Metrics;
+use crate::model::{Endpoint, EndpointId, EndpointKind, Serial};
 
-/// More than other commits take, since a slice writes a page of the index for each endpoint however short it is.
+/// What the log and the metrics call this work.
+pub const WRITING_DEFERRED: &str = "writing a batch's deliveries";
+/// More than other commits take. Each slice writes a page of the index for each endpoint, so fewer slices write less.
 const ROWS_IN_COMMIT: usize = 20_000;
 
 /// What a publish has deferred.
@@ -28,11 +31,13 @@ pub(super) struct Deferred {
 }
 
 impl Tx<'_> {
-    /// For an event that has so many `deliveries`. Where order matters, a row must not turn up behind later ones:
-    /// a pull's cursor would acknowledge it unseen.
+    /// Whether this endpoint's row is put off. The batch's size is estimated from this event's `deliveries`.
+    ///
+    /// The other endpoints' rows must not turn up late. A pull's cursor would acknowledge them unseen, an ordered
+    /// endpoint would get later ones first, and a destination that is removed and saved anew would get the old one's.
     pub(super) fn defers_for(&self, endpoint: &Endpoint, deliveries: usize) -> bool {
-        let needs_order = endpoint.kind == EndpointKind::Pull || endpoint.settings.ordered;
-        !needs_order && self.deferred.batch_length * deliveries > ROWS_IN_COMMIT
+        let may_wait = endpoint.kind == EndpointKind::Regular && !endpoint.settings.ordered;
+        may_wait && self.deferred.batch_length * deliveries > ROWS_IN_COMMIT
     }
 
     pub(super) fn defer(&mut self, event: Serial, deliveries: Vec<DeliveryRow>) -> Result<()> {
@@ -55,25 +60,30 @@ impl Tx<'_> {
         let sql = "SELECT deliveries, (SELECT p.serial FROM events v CROSS JOIN projects p ON p.serial = v.project
                                        WHERE v.serial = event AND p.id IS NOT NULL)
                    FROM deferred WHERE event = ?1";
-        let mut endpoints = Vec::new();
         let found = self.one::<(Json<Vec<DeliveryRow>>, Option<Serial>)>(sql, [event], |row| row.try_into())?;
-        let Some((Json(deliveries), project)) = found else { return Ok(endpoints) };
-        self.run("DELETE FROM deferred WHERE event = ?1", [event])?;
+        let Some((Json(deliveries), project)) = found else { return Ok(Vec::new()) };
         // A project or an endpoint that was removed meanwhile takes its deliveries with it.
-        let Some(project) = project else { return Ok(endpoints) };
-        for delivery in deliveries {
-            let recipient = self.cached_recipient(delivery.endpoint())?;
-            if let Some(recipient) = recipient.filter(|found| found.endpoint.state != EndpointState::Retired) {
-                self.insert_delivery(&delivery, event, Some(project), &recipient.endpoint, false)?;
-                endpoints.push(delivery.endpoint());
-            }
+        let mut wanted = Vec::new();
+        for delivery in deliveries.into_iter().filter(|_| project.is_some()) {
+            wanted.extend(self.cached_recipient(delivery.endpoint())?.map(|recipient| (delivery, recipient)));
         }
-        Ok(endpoints)
+        self.run("DELETE FROM deferred WHERE event = ?1", [event])?;
+        for (delivery, recipient) in &wanted {
+            self.insert_delivery(delivery, event, project, &recipient.endpoint, false)?;
+        }
+        Ok(wanted.iter().map(|(delivery, _)| delivery.endpoint()).collect())
     }
 
-    fn write_next_slice(&mut self, deferred: &mut Deferred) -> Result<()> {
+    fn write_next_slice(&mut self, deferred: &mut Deferred, metrics: &Metrics) -> Result<()> {
         while let Some(event) = deferred.events.pop_front_if(|_| self.rows_written() < ROWS_IN_COMMIT as u64) {
-            deferred.endpoints.extend(self.write_rows(event)?);
+            let rows_before = self.rows_written();
+            match self.write_rows(event) {
+                // A list that cannot be read stays, and must not hold up those behind it.
+                Err(error) if error.is_damage && self.rows_written() == rows_before => {
+                    metrics.report(WRITING_DEFERRED, error)
+                }
+                endpoints => deferred.endpoints.extend(endpoints?),
+            }
         }
         if deferred.events.is_empty() {
             self.due.extend(deferred.endpoints.drain());
@@ -105,7 +115,7 @@ impl Store {
                 let answer = move |written: Result<()>| {
                     // The batch is on disk whole, so it has succeeded. The rows follow once they can be written.
                     if let Err(error) = written {
-                        metrics.report("writing a batch's deliveries", error);
+                        metrics.report(WRITING_DEFERRED, error);
                     }
                     done(Ok(output));
                 };
@@ -127,7 +137,8 @@ fn write_slices(shared: Arc<Shared>, turn: Turn, mut deferred: Deferred, done: D
     if deferred.events.is_empty() {
         return done(Ok(()));
     }
-    let slice = move |tx: &mut Tx<'_>| tx.write_next_slice(&mut deferred).map(|()| deferred);
+    let metrics = shared.metrics.clone();
+    let slice = move |tx: &mut Tx<'_>| tx.write_next_slice(&mut deferred, &metrics).map(|()| deferred);
     shared.clone().queue.push(Weight::Heavy(turn), slice, move |left| match left {
         Ok(left) => write_slices(shared, turn, left, done),
         Err(error) => done(Err(error)),

@@ -49,6 +49,7 @@ use std::time::Duration;
 pub use audit::AuditFilter;
 pub use cache::Audience;
 pub use changes::{Change, Topic};
+pub use deferred::WRITING_DEFERRED;
 pub use delivery_walk::{DeliveryFilter, DeliveryWalk, Source};
 pub use emails::{EmailAudience, QueuedEmail};
 pub use endpoints::OwnedEndpoint;

@@ -70,7 +70,7 @@ pub struct Tx<'c> {
     /// Likewise, the endpoints to announce as [`Change::Due`] and as [`Change::Stale`].
     pub(super) due: HashSet<EndpointId>,
     pub(super) stale: HashSet<EndpointId>,
-    /// Of the present work. It is empty unless that is a publish.
+    /// What the running publish has deferred.
     pub(super) deferred: Deferred,
     /// Bytes of payloads.
     pub(super) bytes_written: usize,

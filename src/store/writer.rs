@@ -61,7 +61,7 @@ struct Writer {
 impl Writer {
     fn run(mut self) -> Result<()> {
         let _abort_on_panic = AbortOnPanic;
-        // A heavy commit and a checkpoint both take long, so no light work waits for one after the other.
+        // Light work runs between a heavy commit and the checkpoint, so that it never waits for both.
         while self.shared.queue.wait(self.live.next_checkpoint()) {
             self.write_light();
             if self.shared.queue.length(CommitKind::Heavy) > 0 {

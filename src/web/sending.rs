@@ -36,15 +36,13 @@ pub fn act(request: &PageRequest<'_>, action: &str) -> Result<Answer> {
     let whose = Whose { project_id: place.project_id(), workspace_id: None };
     let outcome = match action {
         "pause" => request.call(&sending::PAUSE, whose).map(|_| Flash::default()),
-        "resume" => request.call(&sending::RESUME, whose).map(|sending| match sending.paused {
-            true => Flash::warning("This pause has ended, but a wider one still holds."),
-            false
-                if !place.is_project()
-                    && !(sending.paused_projects.is_empty() && sending.paused_workspaces.is_empty()) =>
-            {
-                Flash::warning("This pause has ended, but some projects still have one of their own.")
+        "resume" => request.call(&sending::RESUME, whose).map(|sending| {
+            let narrower_pauses = sending.paused_projects.len() + sending.paused_workspaces.len();
+            match (sending.paused, narrower_pauses) {
+                (true, _) => Flash::warning("This pause has ended, but a wider one still holds."),
+                (false, 0) => Flash::good("Sending is resumed."),
+                (false, _) => Flash::warning("This pause has ended, but some projects still have one of their own."),
             }
-            false => Flash::good("Sending is resumed."),
         }),
         _ => Err(super::no_such_page()),
     };

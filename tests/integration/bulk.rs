@@ -267,6 +267,7 @@ fn a_mistyped_project_or_pattern_does_not_pass_for_an_empty_result() {
     rig.publish(json!({}));
     for operation in ["deliveries.cancelMatching", "deliveries.replayMatching"] {
         rig.refused(operation, json!({"projectId": "shpo"}), Code::NotFound);
+        rig.refused(operation, json!({"workspaceId": "amce"}), Code::NotFound);
     }
     rig.refused("events.list", json!({"projectId": "shop", "type": "order.*"}), Code::Invalid);
 }

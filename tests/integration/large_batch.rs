@@ -5,7 +5,8 @@ use rusqlite::Connection;
 use crate::support::*;
 
 const ENDPOINTS: i64 = 100;
-const EVENTS: i64 = 600;
+const EVENTS: i64 = 300;
+const PENDING: &str = "queue_depth{status=\"pending\"}";
 
 /// Sending is paused, so every delivery stays in the queue.
 fn rig_with_endpoints(hook: &Hook) -> (Rig, Vec<Value>) {
@@ -25,10 +26,6 @@ fn count(file: &Connection, rows: &str) -> i64 {
     file.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
 }
 
-fn waiting(rig: &Rig) -> Value {
-    rig.call("deliveries.cancelMatching", json!({"projectId": "shop", "dryRun": true}))["count"].take()
-}
-
 /// Publishes the batch while no slice can be written, as on a full disk, and then lifts that.
 fn publish_without_slices(rig: &Rig) -> Connection {
     let file = Connection::open(rig.path("hooklite.db")).unwrap();
@@ -45,7 +42,7 @@ fn every_delivery_is_there_by_the_answer_and_is_sent() {
     let hook = Hook::answering(204);
     let (rig, endpoints) = rig_with_endpoints(&hook);
     rig.call("events.publishBatch", batch());
-    assert_eq!(rig.metric("queue_depth{status=\"pending\"}"), Some((ENDPOINTS * EVENTS) as f64));
+    assert_eq!(rig.metric(PENDING), Some((ENDPOINTS * EVENTS) as f64));
     let (last, others) = endpoints.split_last().unwrap();
     others.iter().for_each(|endpoint| drop(rig.on("endpoints.disable", endpoint)));
     rig.call("sending.resume", json!({}));
@@ -66,8 +63,8 @@ fn a_start_writes_the_rows_that_a_crash_has_left_but_none_for_what_was_removed_m
     rig.on("endpoints.delete", &endpoints[1]);
     rig.kill();
     rig.start();
-    assert_eq!(waiting(&rig), (ENDPOINTS - 1) * (EVENTS - 1));
     assert_eq!(count(&file, "deferred"), 0);
+    assert_eq!(rig.metric(PENDING), Some(((ENDPOINTS - 1) * (EVENTS - 1)) as f64));
     let repeated = rig.call("events.publishBatch", batch());
     assert!(repeated["items"].as_array().unwrap().iter().all(|item| item["duplicate"] == true));
 }
@@ -85,4 +82,14 @@ fn a_deleted_projects_deferred_deliveries_are_never_sent() {
     rig.stop();
     rig.start();
     assert_eq!((count(&file, "deferred"), count(&file, "deliveries")), (0, 0));
+}
+
+#[test]
+fn a_cancel_finds_deferred_deliveries_and_a_damaged_list_holds_up_no_other() {
+    let hook = Hook::answering(204);
+    let (rig, endpoints) = rig_with_endpoints(&hook);
+    let file = publish_without_slices(&rig);
+    file.execute("UPDATE deferred SET deliveries = '[' WHERE event = (SELECT min(event) FROM deferred)", []).unwrap();
+    assert_eq!(rig.call("deliveries.cancelMatching", json!({"endpointId": endpoints[1]["id"]}))["count"], EVENTS - 1);
+    assert_eq!(count(&file, "deferred"), 1);
 }

@@ -361,13 +361,19 @@ fn a_format_that_no_release_wrote_or_a_newer_one_is_refused_untouched() {
 }
 
 #[test]
-fn an_erasure_leaves_no_copy_in_the_file_that_the_upgrade_kept() {
-    let mut old = Old::new();
-    old.start();
-    let event = json!({"projectId": "shop", "id": old.facts["keyed"]["id"]});
-    old.rig.call("events.erase", merged(event.clone(), json!({"dryRun": true})));
-    old.rig.call("events.erase", json!({"projectId": "shop", "subject": "mistyped"}));
-    assert!(old.rig.path("hooklite.db.format-2").exists());
-    assert_eq!(old.rig.call("events.erase", event)["count"], 1);
-    assert!(!old.rig.path("hooklite.db.format-2").exists());
+fn erasing_an_event_from_before_the_upgrade_removes_the_file_that_it_kept() {
+    for member in ["id", "subject"] {
+        let mut old = Old::new();
+        old.start();
+        let kept = old.rig.path("hooklite.db.format-2");
+        let event = old.rig.call("events.get", json!({"projectId": "shop", "id": old.facts["keyed"]["id"]}));
+        let erasure = json!({"projectId": "shop", member: event[member]});
+        old.rig.call("events.erase", merged(erasure.clone(), json!({"dryRun": true})));
+        let later = old.rig.publish(json!({"subject": "order"}));
+        old.rig.call("events.erase", json!({"projectId": "shop", "id": later["id"]}));
+        old.rig.call("events.erase", json!({"projectId": "shop", "subject": "order"}));
+        assert!(kept.exists());
+        old.rig.call("events.erase", erasure);
+        assert!(!kept.exists(), "{member}");
+    }
 }

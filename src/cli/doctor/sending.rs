@@ -52,7 +52,9 @@ pub(super) fn lacks_outbox(database: &Path, number: usize) -> Result<bool> {
     }
     let client = Client::new(Admin::read(database)?);
     let series = format!("hooklite_outbox_up{{outbox=\"{number}\"}}");
-    Ok(!is_started_paused(&client)? && !client.get("/metrics")?.contains(&series))
+    // Under a pause the answer does not say whether the daemon was started with --paused, and so relays nothing.
+    let is_paused = client.call("sending.status", json!({}))?["paused"] == true;
+    Ok(!is_paused && !client.get("/metrics")?.contains(&series))
 }
 
 fn is_started_paused(client: &Client) -> Result<bool> {

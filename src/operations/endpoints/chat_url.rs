@@ -1,6 +1,8 @@
 //! A chat service's URL is its credential: whoever has it can post. Those who can only look see its host.
 
-use crate::model::{Attempt, Caller, Need, Profile};
+use serde_json::{Map, Value};
+
+use crate::model::{Attempt, Caller, Need, Payload};
 
 pub fn host_only(url: &str) -> String {
     url::Url::parse(url).map_or_else(|_| "…".to_owned(), |url| format!("{}/…", url.origin().ascii_serialization()))
@@ -18,6 +20,16 @@ pub fn hide_in(attempt: &mut Attempt) {
 }
 
 /// An endpoint's URL as the audit log keeps it, which any viewer reads.
-pub fn audited(profile: &Profile, url: &str) -> String {
-    if profile.is_chat() { host_only(url) } else { url.to_owned() }
+pub fn audited(is_chat: bool, url: &str) -> String {
+    if is_chat { host_only(url) } else { url.to_owned() }
+}
+
+/// For a chat endpoint's entry in the audit log, which may be from before it had that profile.
+pub fn hide_in_changes(changes: &mut Payload) {
+    let Ok(mut members) = serde_json::from_str::<Map<String, Value>>(changes.as_str()) else { return };
+    let Some(Value::Object(sides)) = members.get_mut("url") else { return };
+    for side in sides.values_mut() {
+        *side = side.as_str().map(host_only).into();
+    }
+    *changes = Payload::trusted(Value::Object(members).to_string());
 }

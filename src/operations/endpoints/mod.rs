@@ -119,10 +119,11 @@ fn find_and_change<T: Send + 'static>(
 fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
     let (old, new) = (&before.endpoint.settings, &after.endpoint.settings);
     let has_new_value = |(name, value)| old.headers.get(name).is_some_and(|old| old != value);
-    let has_new_chat_url = after.profile.is_chat() && old.url != new.url;
+    let is_chat = before.profile.is_chat() || after.profile.is_chat();
+    let has_new_chat_url = is_chat && old.url != new.url;
     let has_new_credentials = has_new_chat_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
     AuditNote::about_endpoint(&after.endpoint.owner, after.endpoint.id)
-        .with_differences(&audited(before), &audited(after))
+        .with_differences(&audited(&before.endpoint, is_chat), &audited(&after.endpoint, is_chat))
         .with("headerValuesChanged", new.headers.iter().any(has_new_value).then_some(true))
         .with("credentialsChanged", has_new_credentials.then_some(true))
 }
@@ -162,13 +163,11 @@ fn create(call: &Call<'_>, mut input: Create) -> Result<View> {
         let endpoint = Endpoint { kind, ..endpoint };
         check_settings(**tx, &endpoint, &profile)?;
         tx.insert_endpoint(&endpoint)?;
-        let created = Recipient { endpoint, profile };
-        let mut defaults = created.clone();
-        defaults.endpoint.settings = Settings::new(String::new());
-        let note = AuditNote::about_endpoint(&created.endpoint.owner, created.endpoint.id)
-            .with_differences(&audited(&defaults), &audited(&created))
-            .with("profile", &created.profile.name);
-        let view = view(**tx, caller, created, &public_url, tx.now)?;
+        let defaults = Endpoint { settings: Settings::new(String::new()), ..endpoint.clone() };
+        let note = AuditNote::about_endpoint(&endpoint.owner, endpoint.id)
+            .with_differences(&audited(&defaults, false), &audited(&endpoint, profile.is_chat()))
+            .with("profile", &profile.name);
+        let view = view(**tx, caller, Recipient { endpoint, profile }, &public_url, tx.now)?;
         Ok((View { secret: Some(shown_secret), warning, ..view }, note))
     })
 }
@@ -296,7 +295,7 @@ fn delete(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<Deleted> {
     let deleted = call.change(move |tx, caller| {
         let Recipient { endpoint, profile } = own(**tx, caller, id)?;
         tx.delete_endpoint(id)?;
-        let url = json!({"from": chat_url::audited(&profile, &endpoint.settings.url), "to": null});
+        let url = json!({"from": chat_url::audited(profile.is_chat(), &endpoint.settings.url), "to": null});
         Ok((DELETED, AuditNote::about_endpoint(&endpoint.owner, id).with("url", url)))
     })?;
     call.app.sender.egress.forget_token(id);

@@ -5,7 +5,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chat_url;
-use crate::model::{Auth, Caller, DisabledReason, EndpointId, EndpointKind, EndpointState, Filter, Health, Now};
+use crate::model::{
+    Auth, Caller, DisabledReason, Endpoint, EndpointId, EndpointKind, EndpointState, Filter, Health, Now,
+};
 use crate::model::{Recipient, Scope, TenantId, Time, Tls, TypePattern};
 use crate::policy::{Algorithm, public_key};
 use crate::store::Db;
@@ -155,12 +157,12 @@ pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str,
 }
 
 /// What the audit log may hold of an endpoint.
-pub fn audited(Recipient { endpoint, profile }: &Recipient) -> Value {
+pub fn audited(endpoint: &Endpoint, is_chat: bool) -> Value {
     let settings = &endpoint.settings;
     let is_active = endpoint.state == EndpointState::Active;
     json!({
         "uid": settings.uid,
-        "url": Some(&settings.url).filter(|url| !url.is_empty()).map(|url| chat_url::audited(profile, url)),
+        "url": Some(&settings.url).filter(|url| !url.is_empty()).map(|url| chat_url::audited(is_chat, url)),
         "profile": endpoint.profile,
         "description": settings.description,
         "eventTypes": settings.event_types,

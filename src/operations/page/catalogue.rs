@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Named, owners};
+use super::Named;
 use crate::Result;
 use crate::model::{CatalogueEntry, Need};
 use crate::operations::{Call, Handler};
@@ -25,10 +25,10 @@ pub const GET: Handler<String, Option<CatalogueEntry>> = Handler::new(
 pub const KNOWS: Handler<(Named, String), bool> = Handler::new(
     "page.knowsType",
     Need::ViewEndpoints,
-    |call, (named, name)| call.read(|db| db.knows_type(owners::existing(call, db, &named)?.scope, &name)),
+    |call, (named, name)| call.read(|db| db.knows_type(named.existing(db, call.caller.scope)?.scope, &name)),
     "Say whether a type is saved, or an owner has seen it",
 );
 
 fn names(call: &Call<'_>, named: Named) -> Result<Names> {
-    call.read(|db| db.type_names(owners::existing(call, db, &named)?.scope))
+    call.read(|db| db.type_names(named.existing(db, call.caller.scope)?.scope))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Named, owners};
+use super::Named;
 use crate::model::{EndpointId, EndpointKind, EndpointState, Need, Profile, Recipient};
 use crate::operations::endpoints::chat_url::host_only;
 use crate::operations::endpoints::{View, view};
@@ -65,7 +65,7 @@ fn get(call: &Call<'_>, id: EndpointId) -> Result<Described> {
 /// The owner's own, oldest first, and then its workspace's.
 fn serving(call: &Call<'_>, named: Named) -> Result<Vec<EndpointId>> {
     call.read(|db| {
-        let sources = sources_of(db, call.caller, owners::existing(call, db, &named)?.scope)?;
+        let sources = sources_of(db, call.caller, named.existing(db, call.caller.scope)?.scope)?;
         Ok(sources.into_iter().map(|source| source.endpoint).collect())
     })
 }

@@ -1,11 +1,10 @@
 //! The project, workspace or instance that a view is about.
 
 use super::Named;
-use crate::model::{Need, Owner, Scope, Serial, TenantId, Workspace};
+use crate::Result;
+use crate::model::{Need, Scope, Serial, TenantId, Workspace};
 use crate::operations::paging::{List, Page};
 use crate::operations::{Call, Handler, scope};
-use crate::store::Db;
-use crate::{Error, Result};
 
 /// With no input, the caller's own scope.
 pub const GET: Handler<Option<Named>, View> = Handler::new("page.owner", Need::ViewEndpoints, get, "Describe an owner");
@@ -26,18 +25,9 @@ pub struct View {
     pub is_paused_from_outside: bool,
 }
 
-/// Unlike the API, the page does not take an unused id for an empty project.
-pub(super) fn existing(call: &Call<'_>, db: Db<'_>, named: &Named) -> Result<Owner> {
-    let found = named.find(db, call.caller.scope)?.filter(|owner| call.caller.scope.contains(owner.scope));
-    found.ok_or_else(|| match named {
-        Named::Project(_) => Error::not_found("projectId", "project"),
-        Named::Workspace(_) | Named::Instance => Error::not_found("workspaceId", "workspace"),
-    })
-}
-
 fn get(call: &Call<'_>, named: Option<Named>) -> Result<View> {
     call.read(|db| {
-        let owner = named.map_or_else(|| scope::own(db, call.caller), |named| existing(call, db, &named))?;
+        let owner = named.map_or_else(|| scope::own(db, call.caller), |named| named.existing(db, call.caller.scope))?;
         let (name, outer) = match owner.scope {
             Scope::Project { project, workspace } => {
                 let name = db.project_at(project)?.and_then(|project| project.name);

@@ -1,6 +1,6 @@
 //! The unhealthy projects, worst first.
 
-use super::{Named, owners};
+use super::Named;
 use crate::Result;
 use crate::model::Need;
 use crate::operations::input::label;
@@ -31,7 +31,7 @@ pub struct Ranking {
 fn worst(call: &Call<'_>, Within { owner, search, page }: Within) -> Result<Ranking> {
     let search = label("search", search, MAX_NAME_CHARACTERS)?;
     call.read(|db| {
-        let scope = owners::existing(call, db, &owner)?.scope;
+        let scope = owner.existing(db, call.caller.scope)?.scope;
         let filter = ProjectFilter { scope, search: search.as_deref(), unhealthy: true };
         let (serials, is_complete) = db.worst_projects(&filter, MOST_RANKED)?;
         let count = serials.len();

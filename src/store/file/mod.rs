@@ -4,7 +4,7 @@
 //! |---|---|
 //! | A start | `lock`, then `open`, which calls `recovery` and `schema` |
 //! | While the daemon runs | `live` writes; `ownership` and `space` are what it checks; `monitor` shows the findings |
-//! | Commands | `backup`, `restore`, `outside` |
+//! | Commands | `backup`, `restore`, `outside`; an erasure calls `old_file` |
 //! | Shared | `wal_token`, `format`, `file_id`, `integrity`, `staging`, `holders` |
 
 mod backup;
@@ -15,6 +15,7 @@ mod integrity;
 mod live;
 mod lock;
 mod monitor;
+mod old_file;
 mod open;
 mod outside;
 mod ownership;
@@ -37,12 +38,12 @@ pub use backup::backup;
 pub(super) use live::Live;
 pub use lock::Lock;
 pub use monitor::{LitestreamState, Monitor, PROMISED_AGE, Status, Unguarded};
+pub use old_file::remove_old_file_with;
 pub use outside::{check, read_if_up_to_date};
 pub use restore::check_no_other_client;
 pub use restore::restore;
 use rusqlite::{Connection, OpenFlags};
 use schema::format_of;
-pub use schema::remove_older_formats;
 pub use space::Space;
 
 use crate::Result;

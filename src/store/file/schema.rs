@@ -93,17 +93,8 @@ fn upgrade(path: &Path, format: u32, sql: &str) -> Result<()> {
     Ok(())
 }
 
-fn kept_file(path: &Path, format: u32) -> PathBuf {
+pub fn kept_file(path: &Path, format: u32) -> PathBuf {
     sibling(path, &format!(".format-{format}"))
-}
-
-/// Removes the files that upgrades have kept. Nobody asked for those copies, so erased data must not live on in them.
-pub fn remove_older_formats(path: &Path) -> Result<()> {
-    for kept in UPGRADES.iter().map(|(format, _)| kept_file(path, *format)).filter(|kept| kept.exists()) {
-        remove_if_present(&kept)?;
-        tracing::warn!("removed {}, since it may hold data that is being erased", kept.display());
-    }
-    Ok(())
 }
 
 /// Never a rename, so that the database's name is never without a file.

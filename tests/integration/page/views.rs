@@ -90,6 +90,8 @@ fn those_who_can_only_look_see_no_chat_url() {
     let own_page = format!("endpoints/{}", endpoint["id"].text());
     rig.call("endpoints.update", json!({"id": endpoint["id"], "url": format!("{}/TOKEN2", hook.url)}));
     rig.on("endpoints.delete", &rig.endpoint(&format!("{}/TOKEN3", hook.url), json!({"profile": "teams"})));
+    let corrected = rig.endpoint(&format!("{}/TOKEN4", hook.url), json!({}));
+    rig.call("endpoints.update", json!({"id": corrected["id"], "profile": "slack"}));
     let key = rig.as_new(json!({"role": "viewer"}));
     for answer in [
         key.on("endpoints.get", &endpoint),
