@@ -103,6 +103,10 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
         print(bulk.describe(&body, &answer)?)?;
     } else if split(operation).0 == "sending" {
         print(render::sending(&answer))?;
+        let is_still_paused = json::Lookups::new(&answer).scalar("/pausedAt").is_some_and(Value::is_string);
+        if operation.name == "sending.resume" && is_still_paused {
+            eprintln!("note: that pause is of the workspace or the instance, and only its own resume ends it");
+        }
     } else {
         print(render::answer(&answer))?;
     }

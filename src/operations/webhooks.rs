@@ -115,7 +115,7 @@ enum Saving {
     },
     Unchanged,
     /// It has a new URL.
-    Moved(EndpointId),
+    Moved(EndpointId, Time),
     /// A disable has not deleted its deliveries yet. They must not go to the new URL.
     Blocked(EndpointId),
 }
@@ -134,8 +134,8 @@ fn save(call: &Call<'_>, Save { project_id, url }: Save) -> Result<Destination> 
         match saving {
             Saving::Created { secret } => break Some(secret),
             Saving::Unchanged => break None,
-            Saving::Moved(id) => {
-                endpoints::make_due(call, id)?;
+            Saving::Moved(id, at) => {
+                endpoints::make_due(call, id, at)?;
                 break None;
             }
             Saving::Blocked(id) => call.app.store.clear_retired(id)?,
@@ -169,7 +169,7 @@ fn change_url(tx: &mut Tx<'_>, mut endpoint: Endpoint, url: String) -> Result<(S
         return Ok((Saving::Unchanged, note));
     }
     tx.start_afresh(endpoint.id)?;
-    Ok((Saving::Moved(endpoint.id), note))
+    Ok((Saving::Moved(endpoint.id, tx.now.time), note))
 }
 
 /// A retired destination keeps its id, and so its history.

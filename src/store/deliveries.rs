@@ -6,7 +6,7 @@ use super::{Db, SLICE, Store, Tx, Weight};
 use crate::Result;
 use crate::model::{
     Attempt, Canceller, Delivery, DeliveryId, DeliveryState, Endpoint, EndpointId, Envelope, Format, Serial,
-    SteadyTime, Template,
+    SteadyTime, Template, Time,
 };
 
 impl Db<'_> {
@@ -221,16 +221,16 @@ impl Tx<'_> {
 
 impl Store {
     /// Makes everything that waits for a retry due now.
-    pub fn make_due(&self, endpoint: EndpointId, weight: Weight) -> Result<()> {
-        // A delivery that has failed again since we began keeps its new time.
+    pub fn make_due(&self, endpoint: EndpointId, changed_at: Time, weight: Weight) -> Result<()> {
+        // A delivery that has failed again since the endpoint's change keeps its new time.
         let sql = "SELECT due_at, serial FROM deliveries d WHERE endpoint = ?1 AND (due_at, serial) > (?2, ?3)
-                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE delivery = d.serial AND number = d.attempts AND at > ?4 AND at <= ?5)
+                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE delivery = d.serial AND number = d.attempts AND at >= ?4 AND at <= ?5)
                    ORDER BY due_at, serial LIMIT ?6";
         let began = self.shared.clock.read();
         let mut after = (began.steady, Serial::MAX);
         loop {
             let moved = self.write_as(weight, move |tx| {
-                let params = (endpoint, after.0, after.1, began.time, tx.now.time, SLICE);
+                let params = (endpoint, after.0, after.1, changed_at.min(began.time), tx.now.time, SLICE);
                 let rows: Vec<(SteadyTime, Serial)> = tx.all(sql, params, |row| row.try_into())?;
                 for (_, serial) in &rows {
                     tx.run("UPDATE deliveries SET due_at = ?2 WHERE serial = ?1", (serial, began.steady))?;

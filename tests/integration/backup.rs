@@ -231,3 +231,13 @@ fn a_backup_that_is_killed_leaves_nothing_in_its_folder() {
         false
     });
 }
+
+#[test]
+fn a_backup_does_not_replace_a_stopped_daemons_database() {
+    let (rig, mut other) = (Rig::new(), Rig::new());
+    other.publish(json!({}));
+    other.stop();
+    assert!(rig.run(&["backup", other.path("hooklite.db").to_str().unwrap()], 1).contains("not a snapshot"));
+    other.start();
+    assert_eq!(events(&other), 1);
+}

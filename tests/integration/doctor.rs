@@ -145,7 +145,10 @@ fn doctor_warns_of_open_notifications_and_of_an_outbox_that_needs_a_restart() {
     Connection::open(rig.path("app.db")).unwrap().execute_batch(&rig.run(&["outbox", "schema", "sqlite"], 0)).unwrap();
     rig.configure(&format!("[[outbox]]\nurl = \"sqlite://{}\"", rig.path("app.db").display()));
     let report = rig.run(&["doctor"], 0);
-    assert!(report.contains("WARN  notifications: unresolved: 1 endpoint.disabled"), "{report}");
+    assert!(report.contains("WARN  notifications: open: 1 endpoint.disabled"), "{report}");
+    let advised = report.split('`').find_map(|quoted| quoted.strip_prefix("hooklite notifications")).unwrap();
+    let advised = Vec::from_iter(["notifications"].into_iter().chain(advised.split_whitespace()));
+    assert!(rig.run(&advised, 0).contains("endpoint.disabled"));
     assert!(report.contains("the running daemon does not relay it"), "{report}");
     rig.stop();
     rig.start();

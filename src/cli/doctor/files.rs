@@ -54,8 +54,8 @@ pub(super) fn check(report: &mut Report, config: &Config) -> Result<()> {
     // If the file cannot be read, the next check says so.
     let open = within(LOCAL_PATIENCE, move || sending::open_notifications(&database)).unwrap_or_default();
     if !open.is_empty() {
-        let mend = "`hooklite notifications list --unresolved` says what each needs.";
-        report.warn("notifications", &format!("unresolved: {}", open.join(", ")), mend)?;
+        let mend = "`hooklite notifications list --open` says what each needs.";
+        report.warn("notifications", &format!("open: {}", open.join(", ")), mend)?;
     }
     let database = config.database.clone();
     match within(LOCAL_PATIENCE, move || sending::pauses(&database)) {

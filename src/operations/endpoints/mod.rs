@@ -24,7 +24,7 @@ use super::scope::{Named, reachable};
 use super::settings::{Create, Update};
 use super::{ById, Call, DELETED, Deleted, Handler, profiles};
 use crate::model::{AuditNote, Caller, DisabledReason, Endpoint, EndpointId, EndpointKind, EndpointState};
-use crate::model::{Need, NotificationKind, Period, Profile, Recipient, Scope, Secrets, Settings, TenantId};
+use crate::model::{Need, NotificationKind, Period, Profile, Recipient, Scope, Secrets, Settings, TenantId, Time};
 use crate::policy::Algorithm;
 use crate::store::{Db, PageBounds, Tx, Weight};
 use crate::{Code, Error, Result};
@@ -128,12 +128,12 @@ fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
         .with("credentialsChanged", has_new_credentials.then_some(true))
 }
 
-/// Makes what waits for a retry due now.
-pub(super) fn make_due(call: &Call<'_>, id: EndpointId) -> Result<()> {
+/// Makes what has waited for a retry since before the change due now.
+pub(super) fn make_due(call: &Call<'_>, id: EndpointId, changed_at: Time) -> Result<()> {
     if call.is_rehearsal() {
         return Ok(());
     }
-    call.app.store.make_due(id, Weight::Heavy(call.turn()))
+    call.app.store.make_due(id, changed_at, Weight::Heavy(call.turn()))
 }
 
 fn create(call: &Call<'_>, mut input: Create) -> Result<View> {
@@ -286,7 +286,7 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
     })?;
     if has_new_reach {
         call.app.sender.egress.forget_token(id);
-        make_due(call, id)?;
+        make_due(call, id, view.updated_at)?;
     }
     Ok(View { warning, ..view })
 }
@@ -355,7 +355,7 @@ fn enable(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<View> {
         Ok(std::mem::replace(&mut endpoint.state, EndpointState::Active))
     })?;
     if state_before != EndpointState::Active {
-        make_due(call, id)?;
+        make_due(call, id, view.updated_at)?;
     }
     Ok(view)
 }
@@ -366,6 +366,6 @@ fn retry_now(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<View> {
         tx.reset_pace(id);
         Ok(())
     })?;
-    make_due(call, id)?;
+    make_due(call, id, view.updated_at)?;
     Ok(view)
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use super::file_id::Stat;
+use super::format::FileHeader;
 use super::outside::connect_as_daemon_would;
 use super::recovery::LeftOut;
 use super::{Lock, file_bytes, folder_of, format_of, schema, sibling, staging, wal_token};
@@ -34,16 +35,22 @@ fn check_target(database: &Path, target: &Path) -> Result<()> {
     if target.is_dir() {
         return Err(Code::Invalid.error("that is a folder; name a file in it"));
     }
-    if !target.is_file() || (file_bytes(target) > 0 && !is_ours(target)) {
+    let header = our_header(target);
+    if !target.is_file() || (file_bytes(target) > 0 && header.is_none()) {
         return Err(Code::Conflict.error("that file exists and is not a hooklite database; name another"));
     }
     if Lock::is_held(target) {
         return Err(Code::Conflict.error("another hooklite is running on that file; name another"));
     }
+    // A daemon gives a file a WAL, and a snapshot has none.
+    if header.is_some_and(|header| header.uses_wal) {
+        return Err(Code::Conflict.error("that file is a database or a plain copy, not a snapshot; name another"));
+    }
     Ok(())
 }
 
-fn is_ours(path: &Path) -> bool {
-    let header = File::open(path).and_then(|file| wal_token::read_header(&file));
-    matches!(header, Ok(Some(header)) if header.application_id == schema::APPLICATION_ID)
+fn our_header(path: &Path) -> Option<FileHeader> {
+    // Opening a pipe would wait for a writer.
+    let file = path.is_file().then(|| File::open(path))?.ok()?;
+    wal_token::read_header(&file).ok()?.filter(|header| header.application_id == schema::APPLICATION_ID)
 }
