@@ -78,6 +78,8 @@ pub struct Tx<'c> {
     rows_at_start: u64,
     /// SQLite goes on counting rows whose change a savepoint has undone.
     rows_undone: u64,
+    /// Those that were changed to write out earlier work's tallies.
+    rows_of_tallies: u64,
 }
 
 impl<'c> Deref for Tx<'c> {
@@ -103,12 +105,18 @@ impl<'c> Tx<'c> {
             bytes_written: 0,
             rows_at_start: db.connection().total_changes(),
             rows_undone: 0,
+            rows_of_tallies: 0,
         }
     }
 
     /// Rows that this transaction has changed and not undone.
     pub(super) fn rows_written(&self) -> u64 {
         self.connection().total_changes() - self.rows_at_start - self.rows_undone
+    }
+
+    /// Without the tallies, which one piece of work writes for another.
+    pub(super) fn rows_written_by_work(&self) -> u64 {
+        self.rows_written() - self.rows_of_tallies
     }
 
     /// Work that can stop between its items must do so once this holds.
@@ -127,7 +135,9 @@ impl<'c> Tx<'c> {
             return Err(rolled_back());
         }
         // A failure discards the tallies, so those of earlier work are written first.
+        let rows_before_tallies = self.rows_written();
         self.write_tallies()?;
+        self.rows_of_tallies += self.rows_written() - rows_before_tallies;
         let changes_before = self.effects.changes.len();
         let notifications_before = self.effects.notifications.len();
         let rows_before = self.rows_written();

@@ -113,12 +113,12 @@ impl Writer {
             && let Some(task) = queue.pop(kind)
         {
             let task = tasks.push_mut(task);
-            let rows_before = tx.rows_written();
+            let rows_before = tx.rows_written_by_work();
             let error = task.run(&mut tx);
             if tx.was_rolled_back() {
                 return Err(error.cloned().unwrap_or_else(rolled_back));
             }
-            if let Some(error) = error.filter(|_| tx.rows_written() != rows_before) {
+            if let Some(error) = error.filter(|_| tx.rows_written_by_work() != rows_before) {
                 // It failed halfway, and had no savepoint to go back to.
                 return Err(error.clone());
             }
@@ -167,15 +167,21 @@ impl Writer {
 mod tests {
     use std::sync::{Arc, mpsc};
 
-    use crate::model::Scope;
+    use crate::Code;
+    use crate::model::{EndpointId, Scope, Serial};
     use crate::store::file::Lock;
     use crate::store::{PageBounds, ProjectFilter, Store, Turn, Tx, Weight};
 
-    #[test]
-    fn light_work_waits_for_one_heavy_commit_at_most() {
+    fn open() -> (impl Sized, Arc<Store>) {
         let folder = tempfile::tempdir().unwrap();
         let lock = Lock::acquire(&folder.path().join("hooklite.db")).unwrap();
-        let store = Arc::new(Store::open(&lock, Default::default(), Default::default()).unwrap());
+        let store = Store::open(&lock, Default::default(), Default::default()).unwrap();
+        ((lock, folder), Arc::new(store))
+    }
+
+    #[test]
+    fn light_work_waits_for_one_heavy_commit_at_most() {
+        let (_held, store) = open();
         let (ran, order) = mpsc::channel();
         let (submitter, later) = (store.clone(), ran.clone());
         let submit = move |name, weight| {
@@ -193,10 +199,23 @@ mod tests {
     }
 
     #[test]
+    fn a_refusal_does_not_fail_the_work_that_shares_its_commit() {
+        let (_held, store) = open();
+        let (submitter, (done, refusal)) = (store.clone(), mpsc::channel());
+        let count_a_delivery = move |tx: &mut Tx<'_>| {
+            tx.tally(EndpointId(Serial(1))).unfinished += 1;
+            let refuse = |tx: &mut Tx<'_>| tx.atomically::<()>(|_| Err(Code::Conflict.error("on purpose")));
+            submitter.submit(Weight::Light(Turn::Daemon), refuse, move |result| done.send(result).unwrap());
+            Ok(())
+        };
+        store.write(count_a_delivery).unwrap();
+        assert_eq!(refusal.recv().unwrap().unwrap_err().code, Code::Conflict);
+        assert_eq!(store.read(|db| db.backlog(EndpointId(Serial(1)))).unwrap(), 1);
+    }
+
+    #[test]
     fn work_that_panics_leaves_nothing_behind_and_the_writer_goes_on() {
-        let folder = tempfile::tempdir().unwrap();
-        let lock = Lock::acquire(&folder.path().join("hooklite.db")).unwrap();
-        let store = Store::open(&lock, Default::default(), Default::default()).unwrap();
+        let (_held, store) = open();
         let create = |tx: &mut Tx<'_>| tx.insert_project("shop".to_owned().try_into().unwrap(), None, None);
         assert!(store.write::<()>(move |tx| create(tx).map(|_| panic!("on purpose"))).is_err());
         store.write(create).unwrap();

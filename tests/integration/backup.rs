@@ -196,7 +196,9 @@ fn what_a_killed_command_left_is_swept_and_what_a_running_one_uses_is_not() {
         fs::write(rig.path(name), "text").unwrap();
     }
     rig.start();
-    assert!(hidden_files(&rig) == 1 && rig.path(".hooklite-config").exists());
+    // The admin file appears a moment before its own scratch folder goes.
+    wait_until("only one hidden file", || hidden_files(&rig) == 1);
+    assert!(rig.path(".hooklite-config").exists());
 }
 
 #[test]
