@@ -69,7 +69,7 @@ def test_the_first_webhook(folder):
     [
         ("docs/api.md", "Calling it", '"duplicate":false'),
         ("docs/api.md", "The command line", "published"),
-        ("docs/api.md", "Links to the page", "/ui/link/"),
+        ("docs/page.md", "Let a customer in", "/ui/link/"),
     ],
 )
 def test_other_commands(folder, page, heading, wanted):
