@@ -123,7 +123,9 @@ impl Deliveries {
 
 pub fn list(request: &PageRequest<'_>) -> Result<Answer> {
     let place = request.place()?;
-    if let Some(id) = request.query.get("search").and_then(|text| trim_pasted(text).parse::<DeliveryId>().ok()) {
+    // Any text parses as an id, so only one that reads back the same is taken for one.
+    let is_delivery_id = |text: &&str| text.parse::<DeliveryId>().is_ok_and(|id| id.to_string() == *text);
+    if let Some(id) = request.query.get("search").map(trim_pasted).filter(is_delivery_id) {
         return Ok(Answer::go(place.page(&format!("deliveries/{id}"))));
     }
     let found = filter_in_query(request, &place).and_then(|filter| {

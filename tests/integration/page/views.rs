@@ -136,6 +136,7 @@ fn a_cancel_names_what_it_covers_and_a_links_user_is_offered_no_replay_of_a_keys
     assert!(guest.get("/ui/deliveries/all/cancel?project=shop").2.contains("all endpoints, every event and all time"));
     assert!(guest.get("/ui/deliveries/all/cancel?project=shop&search=order-1").2.contains("the search “order-1”"));
     let delivery = rig.on("deliveries.cancel", &rig.latest(&endpoint, "held", 0));
+    assert_eq!(guest.get("/ui/deliveries?project=shop&search=order-1").0, 200);
     let found = guest.get(&format!("/ui/deliveries?project=shop&search={}", delivery["id"].text()));
     let page = guest.follow(found);
     assert!(page.contains("order-1") && !page.contains("/replay"));
