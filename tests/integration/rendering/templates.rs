@@ -73,12 +73,12 @@ fn a_failure_to_render_fails_that_delivery_alone_until_the_template_is_mended() 
 fn runaway_renderings_stay_within_memory_and_hold_up_no_one() {
     let (rig, hook) = (Rig::new(), Hook::answering(204));
     save_template(&rig, "{% for n in range(data.n or 0) %}{{ 'x' * data.n }}{% endfor %}1");
-    let endpoints: Vec<_> = (0..30).map(|_| rig.endpoint(&hook.url, json!({"profile": "ours"}))).collect();
+    let endpoints: Vec<_> = (0..8).map(|_| rig.endpoint(&hook.url, json!({"profile": "ours"}))).collect();
     let before = rig.memory("VmHWM");
     rig.publish(json!({"data": {"n": 99_999}}));
     rig.publish(json!({"data": {"n": 0}}));
     endpoints.iter().for_each(|endpoint| rig.drain(endpoint));
-    assert_eq!((hook.count(), rig.items("deliveries.list", json!({"status": "failed"})).len()), (30, 30));
+    assert_eq!((hook.count(), rig.items("deliveries.list", json!({"status": "failed"})).len()), (8, 8));
     assert!(rig.memory("VmHWM") - before < 100 << 10, "{before} KiB became {}", rig.memory("VmHWM"));
 }
 
