@@ -123,8 +123,9 @@ impl Config {
 
     /// Like [`Config::find_database`], but a variable may not lead away from a file that was given, as for a drill.
     pub fn database_to_replace(given: Option<&Path>) -> Result<PathBuf> {
-        let database = Self::find_database(given)?;
-        let file_alone = Sources::find(given)?.without_variables();
+        let sources = Sources::find(given)?;
+        let database = Self::database_in(&sources)?;
+        let file_alone = sources.without_variables();
         if given.is_some()
             && file_alone.merge()?.contains_key("database")
             && Self::database_in(&file_alone)? != database

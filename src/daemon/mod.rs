@@ -92,7 +92,7 @@ impl Daemon {
         if config.litestream {
             store.file().expect_litestream();
         }
-        // Before any request, so that a cancel finds them. A full disk must not stop the start.
+        // Before any request, so that lists and counts are whole, under --paused too. A full disk must not stop the start.
         if let Err(error) = store.write_all_deferred() {
             metrics.report(WRITING_DEFERRED, error);
         }

@@ -17,8 +17,11 @@ const MOST_NAMED: u32 = 10;
 pub(super) fn pauses(database: &Path) -> Result<Vec<String>> {
     // An older format has no pauses.
     let mut found = file::read_if_up_to_date(database, stored_pauses)?.unwrap_or_default();
-    if Lock::is_held(database) && is_started_paused(&Client::new(Admin::read(database)?))? {
-        found.push("paused, since the daemon was started with --paused".to_owned());
+    if Lock::is_held(database) {
+        let status = Client::new(Admin::read(database)?).call("sending.status", json!({}))?;
+        if status["paused"] == true && status["pausedAt"].is_null() {
+            found.push("paused, since the daemon was started with --paused".to_owned());
+        }
     }
     Ok(found)
 }
@@ -55,9 +58,4 @@ pub(super) fn lacks_outbox(database: &Path, number: usize) -> Result<bool> {
     // Under a pause the answer does not say whether the daemon was started with --paused, and so relays nothing.
     let is_paused = client.call("sending.status", json!({}))?["paused"] == true;
     Ok(!is_paused && !client.get("/metrics")?.contains(&series))
-}
-
-fn is_started_paused(client: &Client) -> Result<bool> {
-    let status = client.call("sending.status", json!({}))?;
-    Ok(status["paused"] == true && status["pausedAt"].is_null())
 }
