@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use ::config::{Value, ValueKind};
 use serde::Deserialize;
 
-use super::keys::{Key, Kind, keys};
+use super::keys::{ConfigKey, Kind, keys};
 use crate::model::text::trim_pasted;
 use crate::{Code, Result};
 
@@ -53,7 +53,7 @@ fn candidate<'a>(name: &'a OsString, value: &OsString) -> Option<&'a str> {
 }
 
 /// The key that a variable sets, with its field. It is an error if it is plainly meant for the config and sets none.
-fn find<'k>(keys: &'k [Key], variable: &str) -> Result<Option<(&'k Key, String)>, String> {
+fn find<'k>(keys: &'k [ConfigKey], variable: &str) -> Result<Option<(&'k ConfigKey, String)>, String> {
     let path = variable[PREFIX.len() + 1..].to_lowercase();
     let parts: Vec<_> = path.split(SEPARATOR).collect();
     let found = keys.iter().find_map(|key| Some((key, field_of(key, &parts)?)));
@@ -61,7 +61,7 @@ fn find<'k>(keys: &'k [Key], variable: &str) -> Result<Option<(&'k Key, String)>
         return Ok(found);
     }
     let squeezed = |name: &str| name.replace("__0__", "_").replace("_0_", "_").replace(SEPARATOR, "_");
-    if let Some(meant) = keys.iter().map(Key::variable).find(|other| squeezed(other) == squeezed(variable)) {
+    if let Some(meant) = keys.iter().map(ConfigKey::variable).find(|other| squeezed(other) == squeezed(variable)) {
         return Err(format!("the config has no such key; write {meant}"));
     }
     if parts.len() > 1 || keys.iter().any(|key| !key.section.is_empty() && key.section == path) {
@@ -70,7 +70,7 @@ fn find<'k>(keys: &'k [Key], variable: &str) -> Result<Option<(&'k Key, String)>
     Ok(None)
 }
 
-fn field_of(key: &Key, parts: &[&str]) -> Option<String> {
+fn field_of(key: &ConfigKey, parts: &[&str]) -> Option<String> {
     let (section, index, name) = match *parts {
         [name] => ("", 0, name),
         [section, name] if !section.is_empty() => (section, 0, name),

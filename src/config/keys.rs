@@ -16,7 +16,7 @@ pub enum Kind {
 }
 
 #[derive(Clone)]
-pub struct Key {
+pub struct ConfigKey {
     /// Empty at the top level.
     pub section: String,
     /// Whether the section can come several times, as `[[outbox]]` can.
@@ -29,7 +29,7 @@ pub struct Key {
     pub description: String,
 }
 
-impl Key {
+impl ConfigKey {
     /// Its name in the environment. In a repeated section, that of the first.
     pub fn variable(&self) -> String {
         let name = match (self.section.as_str(), self.is_repeated) {
@@ -52,12 +52,12 @@ impl Key {
     }
 }
 
-pub fn keys() -> Vec<Key> {
+pub fn keys() -> Vec<ConfigKey> {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     keys_of("", false, settings.into_generator().root_schema_for::<Config>().as_value())
 }
 
-fn keys_of(section: &str, is_repeated: bool, schema: &Value) -> Vec<Key> {
+fn keys_of(section: &str, is_repeated: bool, schema: &Value) -> Vec<ConfigKey> {
     let mut keys = Vec::new();
     for (name, member) in schema["properties"].as_object().into_iter().flatten() {
         if member["properties"].is_object() {
@@ -65,7 +65,7 @@ fn keys_of(section: &str, is_repeated: bool, schema: &Value) -> Vec<Key> {
         } else if member["items"]["properties"].is_object() {
             keys.extend(keys_of(name, true, &member["items"]));
         } else {
-            let key = Key {
+            let key = ConfigKey {
                 section: section.to_owned(),
                 is_repeated,
                 name: name.clone(),

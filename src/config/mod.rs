@@ -21,7 +21,7 @@ use directories::ProjectDirs;
 pub use document::{Document, unquoted};
 pub use email::Email;
 pub use environment::unknown_variables;
-pub use keys::{Key, Kind, keys};
+pub use keys::{ConfigKey, Kind, keys};
 pub use network::*;
 pub use outbox::*;
 pub use page::*;

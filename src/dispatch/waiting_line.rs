@@ -11,9 +11,9 @@ use super::reputation::Standing;
 use super::slots::Group;
 use crate::model::{EndpointId, Serial, SteadyTime};
 
-/// A lane's place within its group.
+/// A lane's rank within its group.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Rank {
     in_flight: u32,
     /// Lower for a longer wait.
     ticket: u64,
@@ -23,7 +23,7 @@ struct Place {
 
 struct WaitingGroup {
     held: usize,
-    lanes: BTreeSet<Place>,
+    lanes: BTreeSet<Rank>,
 }
 
 /// The groups of one standing, in both orders.
@@ -35,7 +35,7 @@ struct Orders {
 
 #[derive(Default)]
 pub struct WaitingLine {
-    lanes: HashMap<EndpointId, (Group, Place)>,
+    lanes: HashMap<EndpointId, (Group, Rank)>,
     groups: HashMap<Group, WaitingGroup>,
     orders: [Orders; 3],
     last_ticket: u64,
@@ -47,20 +47,20 @@ impl WaitingLine {
     pub fn join(&mut self, endpoint: EndpointId, group: Group, held: usize, in_flight: u32, heard_at: SteadyTime) {
         let before = self.lanes.get(&endpoint).copied();
         self.last_ticket += 1;
-        let ticket = before.map_or(self.last_ticket, |(_, place)| place.ticket);
-        let place = Place { in_flight, ticket, heard_at, endpoint };
-        if before == Some((group, place)) {
+        let ticket = before.map_or(self.last_ticket, |(_, rank)| rank.ticket);
+        let rank = Rank { in_flight, ticket, heard_at, endpoint };
+        if before == Some((group, rank)) {
             return;
         }
         self.leave(endpoint);
-        self.lanes.insert(endpoint, (group, place));
+        self.lanes.insert(endpoint, (group, rank));
         self.groups.entry(group).or_insert(WaitingGroup { held, lanes: BTreeSet::new() });
-        self.change(group, |waiting| _ = waiting.lanes.insert(place));
+        self.change(group, |waiting| _ = waiting.lanes.insert(rank));
     }
 
     pub fn leave(&mut self, endpoint: EndpointId) {
-        if let Some((group, place)) = self.lanes.remove(&endpoint) {
-            self.change(group, |waiting| _ = waiting.lanes.remove(&place));
+        if let Some((group, rank)) = self.lanes.remove(&endpoint) {
+            self.change(group, |waiting| _ = waiting.lanes.remove(&rank));
         }
     }
 

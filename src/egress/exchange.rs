@@ -17,7 +17,7 @@ use ureq::{Agent, Body};
 use super::connection::Connection;
 use super::head::HeadParser;
 use super::tls_configs::TlsConfig;
-use super::transport::{Transfer, Transport};
+use super::transport::{Exchange, Transport};
 use super::{Abort, Request, Target, failure};
 use crate::model::Reason;
 
@@ -79,25 +79,25 @@ pub enum Outcome {
 }
 
 pub fn run(connection: Connection, parser: HeadParser, post: &Post<'_>) -> Outcome {
-    let transfer = Arc::new(Mutex::new(Transfer::new(connection, parser, post.deadline)));
+    let exchange = Arc::new(Mutex::new(Exchange::new(connection, parser, post.deadline)));
     let mut body = Vec::new();
-    let result = send(&transfer, post, &mut body);
-    let transfer = Arc::into_inner(transfer).expect("the agent is gone").into_inner();
+    let result = send(&exchange, post, &mut body);
+    let exchange = Arc::into_inner(exchange).expect("the agent is gone").into_inner();
 
     // A head that stalls halfway is a timeout. Otherwise a status stands, whatever follows it.
-    let head = transfer.parser.head().filter(|_| transfer.parser.is_complete() || result != Err(Reason::Timeout));
+    let head = exchange.parser.head().filter(|_| exchange.parser.is_complete() || result != Err(Reason::Timeout));
     let Some(head) = head else {
         return match result {
-            Err(reason @ (Reason::Closed | Reason::Reset | Reason::TlsFailed)) if !transfer.parser.has_begun() => {
+            Err(reason @ (Reason::Closed | Reason::Reset | Reason::TlsFailed)) if !exchange.parser.has_begun() => {
                 Outcome::Dropped(reason)
             }
             Err(reason) => Outcome::Failed(reason),
             Ok(_) => Outcome::Failed(Reason::InvalidAnswer),
         };
     };
-    let is_reusable = head.is_reusable && result == Ok(BodyRead::Whole) && transfer.ended_cleanly();
+    let is_reusable = head.is_reusable && result == Ok(BodyRead::Whole) && exchange.ended_cleanly();
     let answer = Answer { status: head.status, retry_after: head.retry_after, location: head.location, body };
-    Outcome::Answered(answer, is_reusable.then_some(transfer.connection))
+    Outcome::Answered(answer, is_reusable.then_some(exchange.connection))
 }
 
 #[derive(PartialEq)]
@@ -106,9 +106,9 @@ enum BodyRead {
     Part,
 }
 
-fn send(transfer: &Arc<Mutex<Transfer>>, post: &Post<'_>, body: &mut Vec<u8>) -> Result<BodyRead, Reason> {
+fn send(exchange: &Arc<Mutex<Exchange>>, post: &Post<'_>, body: &mut Vec<u8>) -> Result<BodyRead, Reason> {
     let message = message(post)?;
-    let response = new_agent(transfer, &message).run(message).map_err(|error| match error {
+    let response = new_agent(exchange, &message).run(message).map_err(|error| match error {
         ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => Reason::InvalidAnswer,
         ureq::Error::Io(error) => failure::while_exchanging(&error),
         other => {
@@ -122,7 +122,7 @@ fn send(transfer: &Arc<Mutex<Transfer>>, post: &Post<'_>, body: &mut Vec<u8>) ->
             Reason::Internal
         }
     })?;
-    transfer.lock().deadline = post.deadline.min(Instant::now() + post.body_time);
+    exchange.lock().deadline = post.deadline.min(Instant::now() + post.body_time);
     Ok(read_body(response.into_body(), body, post.kept_bytes))
 }
 
@@ -140,9 +140,9 @@ fn message<'a>(post: &Post<'a>) -> Result<http::Request<&'a [u8]>, Reason> {
 }
 
 #[inline(never)]
-fn new_agent(transfer: &Arc<Mutex<Transfer>>, message: &http::Request<&[u8]>) -> Agent {
+fn new_agent(exchange: &Arc<Mutex<Exchange>>, message: &http::Request<&[u8]>) -> Agent {
     let extra_room = message.headers().get(AUTHORIZATION).map_or(0, HeaderValue::len);
-    Agent::with_parts(CONFIG.clone(), PinnedConnector { transfer: transfer.clone(), extra_room }, NoResolver)
+    Agent::with_parts(CONFIG.clone(), PinnedConnector { exchange: exchange.clone(), extra_room }, NoResolver)
 }
 
 #[inline(never)]
@@ -166,7 +166,7 @@ fn read_body(body: Body, kept: &mut Vec<u8>, most_kept: usize) -> BodyRead {
 /// Hands ureq the one connection that we opened, and never dials.
 #[derive(Debug)]
 struct PinnedConnector {
-    transfer: Arc<Mutex<Transfer>>,
+    exchange: Arc<Mutex<Exchange>>,
     extra_room: usize,
 }
 
@@ -174,7 +174,7 @@ impl Connector for PinnedConnector {
     type Out = Transport;
 
     fn connect(&self, _: &ConnectionDetails<'_>, _: Option<()>) -> Result<Option<Transport>, ureq::Error> {
-        Ok(Some(Transport::new(self.transfer.clone(), self.extra_room)))
+        Ok(Some(Transport::new(self.exchange.clone(), self.extra_room)))
     }
 }
 

@@ -24,7 +24,7 @@ const USUAL_HEAD_BYTES: usize = 2 << 10;
 const INPUT_ROOM: usize = 1 << 10;
 
 /// How far an exchange has got. It is shared with ureq's transport, which ureq never gives back.
-pub struct Transfer {
+pub struct Exchange {
     pub connection: Connection,
     pub parser: HeadParser,
     pub deadline: Instant,
@@ -36,7 +36,7 @@ pub struct Transfer {
     has_leftovers: bool,
 }
 
-impl Transfer {
+impl Exchange {
     pub fn new(connection: Connection, parser: HeadParser, deadline: Instant) -> Self {
         Self { connection, parser, deadline, body_start: Vec::new(), is_request_cut: false, has_leftovers: false }
     }
@@ -102,9 +102,9 @@ impl Transfer {
     }
 }
 
-impl fmt::Debug for Transfer {
+impl fmt::Debug for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Transfer")
+        f.write_str("Exchange")
     }
 }
 
@@ -117,21 +117,21 @@ fn clean_copy(Head { status, framing, .. }: &Head) -> String {
 }
 
 pub struct Transport {
-    transfer: Arc<Mutex<Transfer>>,
+    exchange: Arc<Mutex<Exchange>>,
     buffers: SmallBuffers,
     has_given_head: bool,
 }
 
 impl Transport {
     /// `extra_room` is for a header that may be longer than any custom one, as a token can be.
-    pub fn new(transfer: Arc<Mutex<Transfer>>, extra_room: usize) -> Self {
-        Self { transfer, buffers: SmallBuffers { extra_room, ..SmallBuffers::default() }, has_given_head: false }
+    pub fn new(exchange: Arc<Mutex<Exchange>>, extra_room: usize) -> Self {
+        Self { exchange, buffers: SmallBuffers { extra_room, ..SmallBuffers::default() }, has_given_head: false }
     }
 
     fn flush(&mut self) -> io::Result<()> {
         match std::mem::take(&mut self.buffers.unsent) {
             0 => Ok(()),
-            length => self.transfer.lock().send(&self.buffers.output[..length]),
+            length => self.exchange.lock().send(&self.buffers.output[..length]),
         }
     }
 }
@@ -151,18 +151,18 @@ impl transport::Transport for Transport {
 
     fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
         if self.has_given_head {
-            let mut transfer = self.transfer.lock();
-            let deadline = transfer.deadline;
-            let amount = transfer.connection.read(self.buffers.input_append_buf(), deadline)?;
+            let mut exchange = self.exchange.lock();
+            let deadline = exchange.deadline;
+            let amount = exchange.connection.read(self.buffers.input_append_buf(), deadline)?;
             self.buffers.input_appended(amount);
             return Ok(amount > 0);
         }
         self.flush()?;
         // Thousands of attempts wait at once, and none of them needs room for a request meanwhile.
         self.buffers.output = Vec::new();
-        let mut transfer = self.transfer.lock();
-        self.buffers.input = clean_copy(&transfer.read_head()?).into_bytes();
-        self.buffers.input.append(&mut transfer.body_start);
+        let mut exchange = self.exchange.lock();
+        self.buffers.input = clean_copy(&exchange.read_head()?).into_bytes();
+        self.buffers.input.append(&mut exchange.body_start);
         self.buffers.unread = 0..self.buffers.input.len();
         self.has_given_head = true;
         Ok(true)
@@ -174,13 +174,13 @@ impl transport::Transport for Transport {
     }
 
     fn is_tls(&self) -> bool {
-        self.transfer.lock().connection.tls.is_some()
+        self.exchange.lock().connection.tls.is_some()
     }
 }
 
 impl Drop for Transport {
     fn drop(&mut self) {
-        self.transfer.lock().has_leftovers = !self.buffers.unread.is_empty();
+        self.exchange.lock().has_leftovers = !self.buffers.unread.is_empty();
     }
 }
 

@@ -22,7 +22,7 @@ use std::time::Duration;
 use claim::{DaemonId, Rival};
 use health::Outages;
 pub use relay::relay;
-use row::{Key, Outcome, Row};
+use row::{Outcome, Row, RowKey};
 use secrecy::ExposeSecret;
 
 use crate::config::{self, Config, DEFAULT_OUTBOX_TABLE};
@@ -64,7 +64,7 @@ trait Table {
     /// The oldest rows without an error, up to a batch. There is no cursor, so a late commit is not missed.
     fn fetch(&mut self) -> Result<Vec<Row>>;
     /// Returns once a crash of the server can no longer undo the rows that were fetched, given one of them.
-    fn wait_until_durable(&mut self, _fetched: &Key) -> Result<()> {
+    fn wait_until_durable(&mut self, _fetched: &RowKey) -> Result<()> {
         Ok(())
     }
     /// Deletes the rows that have no error and writes the others' errors.

@@ -35,12 +35,12 @@ impl Drop for Runtime {
 }
 
 /// Where a server listens.
-pub enum Place {
+pub enum ServerAddress {
     Socket(PathBuf),
     Host { name: String, address: Option<IpAddr> },
 }
 
-impl Place {
+impl ServerAddress {
     /// Whether traffic to it stays on this machine, and so can do without TLS.
     pub fn is_local(&self) -> bool {
         match self {

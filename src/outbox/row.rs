@@ -49,7 +49,7 @@ impl Dialect {
         format!("CASE WHEN {length} > {MAX_DATA_BYTES} THEN NULL {cut} ELSE coalesce({text}, '') END")
     }
 
-    /// What [`Key::uid`] is compared with.
+    /// What [`RowKey::uid`] is compared with.
     pub fn key(&self, uid_column: &str) -> String {
         (self.hex)(&format!("coalesce({}, '')", self.bounded(uid_column)))
     }
@@ -71,13 +71,13 @@ pub fn select(table: &TableName, dialect: &Dialect, encode: fn(&str) -> String) 
 }
 
 /// SQLite and MySQL may use an `id` again once its row is deleted, so it takes both to name a row.
-pub struct Key {
+pub struct RowKey {
     pub id: i64,
     /// In hexadecimal, so that no conversion of text can change it.
     pub uid: String,
 }
 
-impl Key {
+impl RowKey {
     pub fn new(id: Option<&str>, uid: Option<&str>) -> Result<Self> {
         let id = id.and_then(|text| text.parse().ok());
         let id = id.ok_or_else(|| unavailable("the column `id` does not hold integers"))?;
@@ -87,13 +87,13 @@ impl Key {
 
 /// What is to be done with a row: it is deleted, or marked if there is an error.
 pub struct Outcome {
-    pub key: Key,
+    pub key: RowKey,
     /// Short, and in ASCII, so that any database can store it.
     pub error: Option<String>,
 }
 
 pub struct Row {
-    pub key: Key,
+    pub key: RowKey,
     /// `None` stands for a value that is too long to read.
     values: [Option<Vec<u8>>; COLUMNS.len()],
     /// Why the database could not give the values.
@@ -101,14 +101,14 @@ pub struct Row {
 }
 
 impl Row {
-    /// `field` gives each field by its index: the id, [`Key::uid`], and then the [`COLUMNS`].
+    /// `field` gives each field by its index: the id, [`RowKey::uid`], and then the [`COLUMNS`].
     pub fn new(field: impl Fn(usize) -> Option<Vec<u8>>) -> Result<Self> {
         let text = |index| String::from_utf8(field(index)?).ok();
-        let key = Key::new(text(0).as_deref(), text(1).as_deref())?;
+        let key = RowKey::new(text(0).as_deref(), text(1).as_deref())?;
         Ok(Self { key, values: std::array::from_fn(|index| field(2 + index)), unreadable: None })
     }
 
-    pub fn unreadable(key: Key, error: Error) -> Self {
+    pub fn unreadable(key: RowKey, error: Error) -> Self {
         Self { key, values: Default::default(), unreadable: Some(error) }
     }
 

@@ -22,12 +22,12 @@ pub enum Algorithm {
     Ed25519,
 }
 
-pub(super) enum Key {
+pub(super) enum SigningKey {
     Hmac(Vec<u8>),
     Ed25519(Ed25519KeyPair),
 }
 
-impl Key {
+impl SigningKey {
     /// `None` if the secret is not of the scheme's form.
     pub(super) fn decode(scheme: Scheme, secret: &SecretString) -> Option<Self> {
         let text = secret.expose_secret();
@@ -50,9 +50,9 @@ impl Key {
 
 /// The `whpk_` key that verifies an ed25519 endpoint's requests.
 pub fn public_key(scheme: Scheme, secret: &SecretString) -> Option<String> {
-    match Key::decode(scheme, secret)? {
-        Key::Ed25519(pair) => Some(format!("{PUBLIC_PREFIX}{}", STANDARD.encode(pair.public_key()))),
-        Key::Hmac(_) => None,
+    match SigningKey::decode(scheme, secret)? {
+        SigningKey::Ed25519(pair) => Some(format!("{PUBLIC_PREFIX}{}", STANDARD.encode(pair.public_key()))),
+        SigningKey::Hmac(_) => None,
     }
 }
 
@@ -78,7 +78,9 @@ impl Profile {
             (None, Some(prefix)) => format!("{prefix}{}", STANDARD.encode(rand::random::<[u8; 32]>())),
             (None, None) => new_token(""),
         });
-        if Key::decode(self.scheme, &secret).is_none() || algorithm.is_some_and(|a| a != self.algorithm_of(&secret)) {
+        if SigningKey::decode(self.scheme, &secret).is_none()
+            || algorithm.is_some_and(|a| a != self.algorithm_of(&secret))
+        {
             return Err(Error::invalid("secret", format_args!("give {form}, or leave it out to get a new one")));
         }
         Ok(secret)
@@ -87,7 +89,7 @@ impl Profile {
     /// Whether an endpoint that comes from the profile `old` can go on signing with its secrets.
     pub fn check_secrets_from(&self, old: &Profile, secrets: &Secrets, now: Time) -> Result<()> {
         let fits = |secret| {
-            Key::decode(self.scheme, secret).is_some() && self.algorithm_of(secret) == old.algorithm_of(secret)
+            SigningKey::decode(self.scheme, secret).is_some() && self.algorithm_of(secret) == old.algorithm_of(secret)
         };
         if !fits(&secrets.current) {
             return Err(Code::Invalid.error(match old.algorithm_of(&secrets.current) {

@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
-use super::secret::{Key, decode_public};
+use super::secret::{SigningKey, decode_public};
 use crate::model::{Encoding, Profile, Reaction, Scheme, Secrets, Time};
 
 pub(super) const ID: &str = "{id}";
@@ -52,9 +52,9 @@ impl Profile {
     }
 
     fn signature(&self, secret: &SecretString, preamble: &str, body: &[u8]) -> Option<String> {
-        let key = match Key::decode(self.scheme, secret)? {
-            Key::Hmac(key) => key,
-            Key::Ed25519(pair) => {
+        let key = match SigningKey::decode(self.scheme, secret)? {
+            SigningKey::Hmac(key) => key,
+            SigningKey::Ed25519(pair) => {
                 let signature = pair.sign(&[preamble.as_bytes(), body].concat());
                 return Some(format!("{ED25519_PREFIX}{}", STANDARD.encode(signature)));
             }

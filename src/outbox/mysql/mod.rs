@@ -12,7 +12,7 @@ use presence::Presence;
 use session::{Connector, Session, literal};
 
 use super::claim::{DaemonId, Rival};
-use super::row::{BATCH_BYTES, BATCH_ROWS, COLUMNS, IS_WAITING, Key, Outcome, Row, SHORT_COLUMN_BYTES};
+use super::row::{BATCH_BYTES, BATCH_ROWS, COLUMNS, IS_WAITING, Outcome, Row, RowKey, SHORT_COLUMN_BYTES};
 use super::{Backend, Connect, Settled, Table, TableName, unavailable};
 use crate::config::Config;
 use crate::model::MAX_DATA_BYTES;
@@ -98,7 +98,7 @@ impl Mysql {
             if batch_bytes >= BATCH_BYTES {
                 break;
             }
-            ids.push(Key::new(found.text(0), None)?.id);
+            ids.push(RowKey::new(found.text(0), None)?.id);
             let data_bytes = found.text(1).and_then(|text| text.parse().ok()).unwrap_or(0);
             batch_bytes += MAX_DATA_BYTES.min(data_bytes);
         }
@@ -161,7 +161,7 @@ fn bounded(column: &str) -> String {
     )
 }
 
-/// What [`Key::uid`] is compared with.
+/// What [`RowKey::uid`] is compared with.
 fn key() -> String {
     format!("hex(coalesce({}, x''))", bounded("uid"))
 }
@@ -199,7 +199,7 @@ impl Table for Mysql {
     /// InnoDB shows a commit a moment before it is on disk. A later commit returns only once all earlier
     /// ones are safe, so we make one that changes no meaning. With a binary log, a commit is written
     /// there before it shows.
-    fn wait_until_durable(&mut self, fetched: &Key) -> Result<()> {
+    fn wait_until_durable(&mut self, fetched: &RowKey) -> Result<()> {
         if self.has_binary_log {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::config::Config;
 use crate::http::decode_segment;
-use crate::outbox::remote::Place;
+use crate::outbox::remote::ServerAddress;
 use crate::outbox::url_options::{Options, bad_option};
 use crate::tls::{self, ClientCertificate, pem};
 use crate::{Code, Error, Result};
@@ -48,7 +48,7 @@ const DRIVER_OPTIONS: [&str; 14] = [
 
 /// All that it takes to connect.
 pub struct Server {
-    pub place: Place,
+    pub place: ServerAddress,
     pub settings: OptsBuilder,
     pub deadline: Duration,
 }
@@ -88,7 +88,8 @@ pub fn parse(text: &str, config: &Config) -> Result<Server> {
         .db_name(Some(decode_segment(database)).filter(|name| !name.is_empty()))
         .max_allowed_packet(Some(MAX_PACKET_BYTES))
         .connect_attribute("program_name", "hooklite");
-    let place = socket.map_or_else(|| Place::Host { name: host.to_owned(), address: None }, Place::Socket);
+    let place =
+        socket.map_or_else(|| ServerAddress::Host { name: host.to_owned(), address: None }, ServerAddress::Socket);
     let settings = settings.ssl_opts(tls_settings(&place, &mut options, config)?);
     let deadline = options.take_connect_deadline()?;
     options.refuse_all_but(&DRIVER_OPTIONS)?;
@@ -96,7 +97,7 @@ pub fn parse(text: &str, config: &Config) -> Result<Server> {
 }
 
 /// Chooses whether to use TLS, and whom to trust.
-fn tls_settings(place: &Place, options: &mut Options, config: &Config) -> Result<Option<SslOpts>> {
+fn tls_settings(place: &ServerAddress, options: &mut Options, config: &Config) -> Result<Option<SslOpts>> {
     let mode =
         options.take_one_of("ssl-mode", &["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"])?;
     let asks_for_tls = options.take_one_of("ssl", &["true"])?.is_some();
@@ -111,7 +112,7 @@ fn tls_settings(place: &Place, options: &mut Options, config: &Config) -> Result
         Some("PREFERRED") | None => has_tls_options || !place.is_local(),
         Some(_) => true,
     };
-    if !uses_tls || matches!(place, Place::Socket(_)) {
+    if !uses_tls || matches!(place, ServerAddress::Socket(_)) {
         return Ok(None);
     }
     let roots = match &root_file {

@@ -14,7 +14,7 @@ use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
 use super::claim::{DaemonId, Rival};
-use super::row::{self, Dialect, Key, Outcome, Row};
+use super::row::{self, Dialect, Outcome, Row, RowKey};
 use super::{Backend, Connect, Settled, Table, TableName, unavailable};
 use crate::config::Config;
 use crate::{Error, Result};
@@ -83,7 +83,7 @@ impl Postgres {
         let key = DIALECT.key("uid");
         let oldest = format!("SELECT id, {key} FROM {table} WHERE {} ORDER BY id LIMIT 1", row::IS_WAITING);
         let Some(found) = self.session.query(&oldest)?.pop() else { return Ok(None) };
-        let key = Key::new(found.get(0), found.get(1))?;
+        let key = RowKey::new(found.get(0), found.get(1))?;
         for column in row::COLUMNS {
             let convert = format!("convert_to({}, 'UTF8')", DIALECT.bounded(column));
             let answer = self.session.ask(&format!("SELECT length({convert}) FROM {table} WHERE id = {}", key.id));

@@ -10,7 +10,7 @@ use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode, TargetSessionAttrs
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::config::Config;
-use crate::outbox::remote::Place;
+use crate::outbox::remote::ServerAddress;
 use crate::outbox::url_options::{Options, bad_option};
 use crate::tls::{ClientCertificate, Trust};
 use crate::{Code, Error, Result, tls};
@@ -63,7 +63,7 @@ pub struct Servers {
 }
 
 pub struct Server {
-    pub place: Place,
+    pub place: ServerAddress,
     pub port: u16,
 }
 
@@ -79,8 +79,8 @@ impl Servers {
     pub fn settings_for(&self, server: &Server, address: Option<IpAddr>) -> tokio_postgres::Config {
         let mut settings = self.settings.clone();
         match &server.place {
-            Place::Socket(folder) => settings.host_path(folder).ssl_mode(SslMode::Disable),
-            Place::Host { name, .. } => settings.host(name),
+            ServerAddress::Socket(folder) => settings.host_path(folder).ssl_mode(SslMode::Disable),
+            ServerAddress::Host { name, .. } => settings.host(name),
         };
         if let Some(address) = address {
             settings.hostaddr(address);
@@ -145,9 +145,9 @@ fn servers(base: &tokio_postgres::Config, options: &mut Options) -> Result<Vec<S
     for (index, host) in hosts.into_iter().enumerate() {
         let address = addresses.get(index).copied();
         let place = match (host, address) {
-            (Host::Tcp(name), _) => Place::Host { name, address },
-            (Host::Unix(_), Some(given)) => Place::Host { name: given.to_string(), address },
-            (Host::Unix(folder), None) => Place::Socket(folder),
+            (Host::Tcp(name), _) => ServerAddress::Host { name, address },
+            (Host::Unix(_), Some(given)) => ServerAddress::Host { name: given.to_string(), address },
+            (Host::Unix(folder), None) => ServerAddress::Socket(folder),
         };
         servers.push(Server { place, port: ports.get(index).or(ports.first()).copied().unwrap_or(DEFAULT_PORT) });
     }

@@ -12,7 +12,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::Result;
 use crate::error::Context;
-use crate::outbox::row::{COLUMNS, Key};
+use crate::outbox::row::{COLUMNS, RowKey};
 use crate::outbox::{TableName, unavailable};
 use crate::store::file::folder_of;
 
@@ -27,7 +27,7 @@ pub struct Copy {
 }
 
 /// Copies each huge value of one row into `folder`. `this_row` is a condition that takes `key`.
-pub fn copy_out(db: &Connection, table: &TableName, this_row: &str, key: &Key, folder: &Path) -> Result<Vec<Copy>> {
+pub fn copy_out(db: &Connection, table: &TableName, this_row: &str, key: &RowKey, folder: &Path) -> Result<Vec<Copy>> {
     let lengths = COLUMNS.map(|column| format!("coalesce(octet_length({column}), 0)")).join(", ");
     let mut measure = db.prepare_cached(&format!("SELECT {lengths} FROM {table} {this_row}")).context(CANNOT)?;
     let read = |found: &rusqlite::Row<'_>| (0..COLUMNS.len()).map(|index| found.get(index)).collect();

@@ -22,7 +22,7 @@ const DOCUMENT: &str = "the document";
 const EXACT_DIGITS: usize = 15;
 
 pub fn of_event(event: &Event) -> Value {
-    let document = Arc::new(Document { text: event.data.as_str().into(), spellings: Mutex::default() });
+    let document = Arc::new(DataText { text: event.data.as_str().into(), spellings: Mutex::default() });
     let values: [Value; VARIABLES.len()] = [
         event.id.to_string().into(),
         event.kind.as_str().into(),
@@ -38,15 +38,15 @@ pub fn of_event(event: &Event) -> Value {
 
 /// The text of `data`.
 #[derive(Debug)]
-struct Document {
+struct DataText {
     text: Box<str>,
     /// For each double that was read, where it is spelt: `19.90`, or more digits than a double holds.
     spellings: Mutex<HashMap<u64, Range<usize>>>,
 }
 
-impl Object for Document {}
+impl Object for DataText {}
 
-impl Document {
+impl DataText {
     /// `json` is one value within `self.text`.
     fn value(self: &Arc<Self>, json: &str) -> Value {
         let start = json.as_ptr().addr() - self.text.as_ptr().addr();
@@ -90,7 +90,7 @@ impl Document {
 /// An object or an array of `data`, or a number that can only be copied.
 #[derive(Debug)]
 struct Part {
-    document: Arc<Document>,
+    document: Arc<DataText>,
     range: Range<usize>,
     repr: ObjectRepr,
     children: OnceLock<Value>,
@@ -214,7 +214,7 @@ fn quoted(text: &Value) -> String {
 
 fn spell(state: &State<'_, '_>, double: f64) -> Result<String, Error> {
     let document = state.lookup(DOCUMENT);
-    match document.as_ref().and_then(|document| document.downcast_object_ref::<Document>()?.spelling(double)) {
+    match document.as_ref().and_then(|document| document.downcast_object_ref::<DataText>()?.spelling(double)) {
         Some(spelling) => Ok(spelling.to_owned()),
         None => serde_json::Number::from_f64(double).map(|number| number.to_string()).ok_or_else(not_json),
     }

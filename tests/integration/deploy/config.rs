@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use hooklite::config::{Key, Kind, keys};
+use hooklite::config::{ConfigKey, Kind, keys};
 use rusqlite::Connection;
 
 use crate::docs::assert_generated;
@@ -55,7 +55,7 @@ fn only_the_daemon_needs_its_credentials() {
     rig.run(&["restore", "snapshot.db"], 0);
 }
 
-fn row(key: &Key) -> String {
+fn row(key: &ConfigKey) -> String {
     assert!(!key.description.is_empty(), "{} needs a doc comment", key.variable());
     let kind = match key.kind {
         Kind::Text => "text",
@@ -76,7 +76,7 @@ fn the_config_reference_is_current() {
             (section, false) => format!("`[{section}]`"),
             (section, true) => format!("`[[{section}]]`"),
         };
-        text += &format!("\n### {heading}\n\n| Key | Variable | Type | |\n|---|---|---|---|\n");
+        text += &format!("\n### {heading}\n\n| ConfigKey | Variable | Type | |\n|---|---|---|---|\n");
         text.extend(keys.iter().map(row));
     }
     assert_generated("config.md", &text);
