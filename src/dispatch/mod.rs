@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `event_loop` | The dispatcher's thread: takes messages, and does what the scheduler says |
 //! | `scheduler` | Which delivery starts next. Pure: no threads, no I/O. |
-//! | `lane`, `reputation`, `pace` | One endpoint's due deliveries, what its receiver has done, and its rate |
+//! | `lane`, `reputation` | One endpoint's due deliveries, and what its receiver has done |
+//! | `window`, `pace` | How many attempts it gets at once, and how many a second |
 //! | `slots`, `waiting_line` | Who holds the `max_in_flight` slots, and who gets the next |
 //! | `lookups`, `workers`, `sender` | An attempt: its name lookup, its thread, and its request |
 //! | `recorder` | Writing outcomes to the store, in batches |
@@ -23,6 +24,7 @@ mod scheduler;
 mod sender;
 mod slots;
 mod waiting_line;
+mod window;
 mod workers;
 
 use std::sync::{Arc, mpsc};

@@ -1,12 +1,9 @@
 //! What the dispatcher has learnt of an endpoint's receiver. It outlasts the endpoint's lane.
 
 use super::pace::Pace;
-use crate::model::{Attempt, Fault, Period, Settings, SteadyTime};
+use super::window::Window;
+use crate::model::{Attempt, Fault, Period, SteadyTime};
 
-/// Attempts at once to a receiver that has not succeeded yet.
-const FIRST_WINDOW: u32 = 4;
-/// Each further attempt at once costs both sides a handshake, so a window doubles no faster than this.
-const DOUBLING_MILLIS: u32 = 500;
 /// An attempt is overdue after this many times its receiver's usual time, and never sooner than the floor.
 const OVERDUE_FACTOR: i64 = 4;
 const OVERDUE_FLOOR: Period = Period(500);
@@ -29,10 +26,7 @@ pub struct Reputation {
     pub standing: Standing,
     /// When the last attempt that it answered began. For an untried one, when its first delivery came.
     pub heard_at: SteadyTime,
-    /// How many attempts it may have in flight.
-    pub window: u32,
-    /// The time that attempts have taken since the window last grew.
-    busy_millis: u32,
+    pub window: Window,
     pub pace: Pace,
     /// About the longest of its recent answers.
     usual_time: Period,
@@ -43,8 +37,7 @@ impl Reputation {
         Self {
             standing: Standing::Untried,
             heard_at: now,
-            window: FIRST_WINDOW,
-            busy_millis: 0,
+            window: Window::default(),
             pace: Pace::default(),
             usual_time: Period::ZERO,
         }
@@ -73,24 +66,14 @@ impl Reputation {
         }
     }
 
-    /// An attempt has succeeded while others were waiting for the window. It gains one for each `DOUBLING_MILLIS`
-    /// of attempts' time, so a window that is kept full doubles in about that time at best.
-    pub fn widen(&mut self, attempt: &Attempt) {
-        self.busy_millis += attempt.duration_ms.clamp(1, DOUBLING_MILLIS);
-        if self.busy_millis >= DOUBLING_MILLIS {
-            self.busy_millis -= DOUBLING_MILLIS;
-            self.window = (self.window + 1).min(Settings::MOST_IN_FLIGHT);
-        }
-    }
-
     pub fn answered_in(&mut self, time: Period) {
         self.standing = Standing::Answering;
         self.usual_time = time.max(Period(self.usual_time.0 * 15 / 16));
-        self.window = self.window.max(FIRST_WINDOW);
+        self.window.reopen();
     }
 
     pub fn timed_out(&mut self) {
         self.standing = Standing::Hanging;
-        self.window = 1;
+        self.window.close();
     }
 }

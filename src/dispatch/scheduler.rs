@@ -133,7 +133,7 @@ impl Scheduler {
         self.job_bytes -= bytes_before - lane.bytes();
         reputation.pace.start(lane.limits.rate, now);
         let group = Group { tenant: lane.tenant, standing: reputation.standing };
-        self.slots.take(job.delivery, endpoint, group, job.payload_bytes, reputation.overdue_after(), now);
+        self.slots.take(&job, endpoint, group, lane.in_flight, reputation.overdue_after(), now);
         self.line.served(endpoint);
         self.refresh_share(group);
         self.place(endpoint, now);
@@ -156,15 +156,18 @@ impl Scheduler {
     /// Frees the attempt's slot. `is_overloaded` if the answer signals overload and asks for no pause.
     /// Returns whether we sent too fast.
     pub fn finish(&mut self, delivery: DeliveryId, attempt: &Attempt, is_overloaded: bool, now: SteadyTime) -> bool {
-        let Holder { endpoint, started_at, .. } = self.release(delivery);
+        let Holder { endpoint, started_at, at_once, .. } = self.release(delivery);
         if attempt.status.is_some() {
             self.last_answer_at = now;
         }
         self.update(endpoint, now, |lane, reputation| {
             lane.finish(delivery, attempt.succeeded());
             reputation.learn(attempt, started_at, now);
-            if attempt.succeeded() && lane.outgrew_window {
-                reputation.widen(attempt);
+            if attempt.succeeded() {
+                reputation.window.measure(attempt.duration_ms, at_once);
+                if lane.outgrew_window {
+                    reputation.window.adjust(attempt.duration_ms);
+                }
             }
             is_overloaded && reputation.pace.refused(delivery, started_at, now)
         })
@@ -236,9 +239,9 @@ impl Scheduler {
     fn place(&mut self, endpoint: EndpointId, now: SteadyTime) {
         let lane = self.lanes.get_mut(&endpoint).expect("a lane that is placed exists");
         let reputation = self.reputations.get_mut(&endpoint).expect("a lane has a reputation");
-        lane.note_window(reputation.window, now);
-        let start_at =
-            lane.due_at(reputation.window).map(|due_at| due_at.max(reputation.pace.next_start(lane.limits.rate, now)));
+        let window = reputation.window.size();
+        lane.note_window(window, now);
+        let start_at = lane.due_at(window).map(|due_at| due_at.max(reputation.pace.next_start(lane.limits.rate, now)));
         if start_at.is_some_and(|time| time <= now) {
             let group = Group { tenant: lane.tenant, standing: reputation.standing };
             self.line.join(endpoint, group, self.slots.held_by(group), lane.in_flight, reputation.heard_at);
@@ -264,7 +267,7 @@ impl Scheduler {
 
 /// How many jobs a lane keeps in memory. One that will not send them soon keeps few.
 fn depth(lane: &Lane, reputation: &Reputation) -> usize {
-    let window = reputation.window.min(lane.limits.max_in_flight.unwrap_or(u32::MAX)) as usize;
+    let window = reputation.window.size().min(lane.limits.max_in_flight.unwrap_or(u32::MAX)) as usize;
     let by_window = if reputation.standing == Standing::Answering { window * JOBS_PER_ATTEMPT } else { window };
     let by_rate = lane.limits.rate.map_or(MOST_JOBS, |rate| rate.ceil() as usize);
     by_window.min(by_rate).min(MOST_JOBS)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::reputation::Standing;
-use crate::model::{DeliveryId, EndpointId, Period, Serial, SteadyTime};
+use crate::model::{DeliveryId, EndpointId, Job, Period, Serial, SteadyTime};
 
 /// The memory that a slot stands for. An attempt takes one slot, and one more for each this many bytes of payload.
 pub const SLOT_BYTES: usize = 128 << 10;
@@ -21,6 +21,8 @@ pub struct Holder {
     pub endpoint: EndpointId,
     pub group: Group,
     pub started_at: SteadyTime,
+    /// The attempts to its endpoint at that time, with itself.
+    pub at_once: u32,
     size: usize,
     overdue_at: Option<SteadyTime>,
     is_cut: bool,
@@ -76,10 +78,10 @@ impl Slots {
 
     pub fn take(
         &mut self,
-        delivery: DeliveryId,
+        &Job { delivery, payload_bytes, .. }: &Job,
         endpoint: EndpointId,
         group: Group,
-        payload_bytes: usize,
+        at_once: u32,
         overdue_after: Option<Period>,
         now: SteadyTime,
     ) {
@@ -87,7 +89,8 @@ impl Slots {
         let overdue_at = overdue_after.map(|time| now + time);
         self.timely.extend(overdue_at.map(|time| (time, delivery)));
         self.add(group, size);
-        self.holders.insert(delivery, Holder { endpoint, group, started_at: now, size, overdue_at, is_cut: false });
+        self.holders
+            .insert(delivery, Holder { endpoint, group, started_at: now, at_once, size, overdue_at, is_cut: false });
     }
 
     pub fn release(&mut self, delivery: DeliveryId) -> Holder {

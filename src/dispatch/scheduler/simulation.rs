@@ -26,6 +26,11 @@ pub struct Receiver {
     recipient: Arc<Recipient>,
     /// Milliseconds to an answer.
     pub takes: i64,
+    /// Further milliseconds, which its requests take by turns.
+    pub delays: Vec<i64>,
+    /// Whether it serves one request at a time, and others wait.
+    pub is_serial: bool,
+    busy_until: SteadyTime,
     /// Each delivery that is not finished, with the time of its publish.
     queue: BTreeMap<DeliveryId, SteadyTime>,
     /// From each delivered event's publish to the start of its last attempt.
@@ -33,6 +38,16 @@ pub struct Receiver {
     pub requests: usize,
     /// Milliseconds of slots that it has held.
     pub slot_time: i64,
+}
+
+impl Receiver {
+    /// Returns when it answers.
+    fn take_request(&mut self, now: SteadyTime) -> SteadyTime {
+        let begins_at = if self.is_serial { now.max(self.busy_until) } else { now };
+        self.busy_until = begins_at + Period(self.takes.min(TIMEOUT) + self.delays[self.requests % self.delays.len()]);
+        self.requests += 1;
+        self.busy_until
+    }
 }
 
 /// Deliveries that time out are dead letters; those that are cut short are due again.
@@ -68,6 +83,9 @@ impl Simulation {
         self.receivers.push(Receiver {
             recipient,
             takes,
+            delays: vec![0],
+            is_serial: false,
+            busy_until: START,
             queue: BTreeMap::new(),
             waits: Vec::new(),
             requests: 0,
@@ -112,8 +130,7 @@ impl Simulation {
             Action::Start(recipient, job) => {
                 let index = recipient.endpoint.id.0.0 as usize;
                 assert!(self.receivers[index].queue.contains_key(&job.delivery), "it is finished already");
-                self.receivers[index].requests += 1;
-                let end = self.now + Period(self.receivers[index].takes.min(TIMEOUT));
+                let end = self.receivers[index].take_request(self.now).min(self.now + Period(TIMEOUT));
                 self.attempts.insert((end, job.delivery), (index, self.now));
                 self.most_in_flight = self.most_in_flight.max(self.attempts.len());
             }

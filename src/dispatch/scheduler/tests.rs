@@ -92,6 +92,37 @@ fn a_lane_that_was_refused_a_slot_takes_one_that_others_free() {
 }
 
 #[test]
+fn a_receiver_that_serves_one_request_at_a_time_is_kept_busy_and_never_times_out() {
+    for takes in [50, 500, 800] {
+        let mut simulation = Simulation::new(512);
+        let serial = simulation.add_receiver(1, takes);
+        simulation.receivers[serial].is_serial = true;
+        simulation.publish(serial, 1000);
+        simulation.run_for(1000 * takes);
+        assert_eq!(simulation.receivers[serial].waits.len(), 1000, "{takes} ms");
+    }
+}
+
+#[test]
+fn a_receiver_whose_times_vary_or_rise_gets_its_full_window() {
+    for seed in 0..20 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let evenly = (0..500).map(|_| rng.random_range(0..1800)).collect();
+        let with_stalls = (0..500).map(|_| if rng.random_ratio(1, 10) { 2000 } else { 0 }).collect();
+        for (delays, later_takes) in [(evenly, 200), (with_stalls, 200), (vec![0], 1000)] {
+            let mut simulation = Simulation::new(512);
+            let receiver = simulation.add_receiver(1, 200);
+            simulation.receivers[receiver].delays = delays;
+            simulation.publish(receiver, 4000);
+            simulation.run_for(1000);
+            simulation.receivers[receiver].takes = later_takes;
+            simulation.run_for(12_000);
+            assert_eq!(simulation.scheduler.in_flight(), 32, "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn large_payloads_take_slots_by_their_size() {
     let mut simulation = Simulation::new(512);
     simulation.payload_bytes = 1 << 20;
