@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Client;
 use super::flags::Body;
 use super::render::printable;
+use super::{Client, question};
 use crate::error::Context;
 use crate::model::Serial;
 use crate::{Code, Result};
@@ -51,9 +51,11 @@ impl Bulk {
             return client.post(self.operation, &body.to_json());
         }
         let mut total = None;
-        if !is_confirmed && io::stdin().is_terminal() {
+        if !is_confirmed && question::can_ask() {
             let count = self.count(client, body)?;
-            self.confirm(count)?;
+            if count > 0 {
+                question::confirm(&format!("{} {}", self.verb, self.things(count)))?;
+            }
             total = Some(count);
         }
         self.run_with_progress(client, body, total)
@@ -76,19 +78,6 @@ impl Bulk {
         let mut dry_run = body.clone();
         dry_run.set("dryRun", "true".to_owned());
         count_in(&client.post(self.counted_by, &dry_run.to_json())?)
-    }
-
-    fn confirm(&self, count: u64) -> Result<()> {
-        if count == 0 {
-            return Ok(());
-        }
-        eprint!("This will {} {}. Go on? [y/N] ", self.verb, self.things(count));
-        let mut reply = String::new();
-        io::stdin().read_line(&mut reply).context("cannot read the reply")?;
-        match reply.trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(()),
-            _ => Err(Code::Invalid.error("not confirmed, so nothing was changed")),
-        }
     }
 
     fn run_with_progress(&self, client: &Client, body: &Body, total: Option<u64>) -> Result<String> {

@@ -200,11 +200,28 @@ impl Flag {
             Kind::List => {
                 json!(items.flat_map(|text| text.split([',', ' '])).filter(|item| !item.is_empty()).collect::<Vec<_>>())
             }
-            Kind::Pairs(values) => Value::Object(items.map(|text| pair(text, values)).collect::<Result<Map<_, _>>>()?),
+            Kind::Pairs(values) => Value::Object(pairs(items, values)?),
             _ => json!(given[0]),
         }
         .to_string())
     }
+}
+
+/// A filter takes a list of values, so a name that is repeated there adds to it.
+fn pairs<'a>(given: impl Iterator<Item = &'a str>, values: Values) -> Result<Map<String, Value>> {
+    let as_list = |value| if let Value::Array(items) = value { items } else { vec![value] };
+    let mut members = Map::new();
+    for text in given {
+        let (name, value) = pair(text, values)?;
+        match members.get_mut(&name) {
+            None => drop(members.insert(name, value)),
+            Some(earlier) if values == Values::JsonOrText => {
+                *earlier = [as_list(earlier.take()), as_list(value)].concat().into();
+            }
+            Some(_) => return Err(Code::Invalid.error(format_args!("{name} is given twice"))),
+        }
+    }
+    Ok(members)
 }
 
 fn pair(text: &str, values: Values) -> Result<(String, Value), Error> {

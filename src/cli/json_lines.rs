@@ -72,6 +72,10 @@ impl Publisher<'_> {
             if event.is_empty() {
                 continue;
             }
+            if !event.starts_with('{') {
+                let problem = "give one JSON object on each line; `jq -c '.[]'` makes that of a list";
+                return Err(self.stop_before(number, &Code::Invalid.error(problem)));
+            }
             if let Err(error) = serde_json::from_str::<&RawValue>(event) {
                 return Err(self.stop_before(number, &Code::Invalid.error(format_args!("it is not JSON ({error})"))));
             }

@@ -12,6 +12,7 @@ mod import;
 mod json_lines;
 mod listen;
 mod operation;
+mod question;
 mod render;
 mod times;
 
@@ -109,13 +110,17 @@ pub fn main() -> ExitCode {
     let is_serve = std::env::args_os().nth(1).is_some_and(|word| word == "serve");
     let matches = if is_serve { Arguments::command() } else { command() }.get_matches();
     run(&matches).unwrap_or_else(|error| {
-        let innermost = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).last();
-        match innermost.is_some_and(|flags| matches!(flags.try_get_one("json"), Ok(Some(true)))) {
-            true => eprintln!("{}", render::printable_json(&serde_json::json!(ErrorBody { error }).to_string())),
-            false => eprintln!("error: {}", render::printable(&error.message)),
-        }
+        print_error(&matches, error);
         ExitCode::FAILURE
     })
+}
+
+fn print_error(matches: &ArgMatches, error: crate::Error) {
+    let innermost = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1)).last();
+    match innermost.is_some_and(|flags| matches!(flags.try_get_one("json"), Ok(Some(true)))) {
+        true => eprintln!("{}", render::printable_json(&serde_json::json!(ErrorBody { error }).to_string())),
+        false => eprintln!("error: {}", render::printable(&error.message)),
+    }
 }
 
 fn run(matches: &ArgMatches) -> Result<ExitCode> {

@@ -7,10 +7,23 @@ use serde_json::{Value, json};
 
 use super::bulk::Bulk;
 use super::flags::{Body, Flag, kebab, read_text};
-use super::{Client, follow, json_lines, print, print_json, render};
-use crate::Result;
+use super::{Client, follow, json_lines, print, print_error, print_json, question, render};
 use crate::model::json;
 use crate::operations::{Operation, table};
+use crate::{Code, Result};
+
+/// As clap's own.
+const MISTAKE_IN_FLAGS: u8 = 2;
+
+/// What a deletion takes with it, for those that ask first.
+fn deleted_by(operation: &str) -> Option<&'static str> {
+    match operation {
+        "endpoints.delete" => Some("the endpoint and its deliveries"),
+        "projects.delete" => Some("the project, with its endpoints, keys, events and deliveries"),
+        "workspaces.delete" => Some("the workspace, with its own endpoints and keys"),
+        _ => None,
+    }
+}
 
 fn split(operation: &Operation) -> (&'static str, &'static str) {
     operation.name.split_once('.').expect("operations are named noun.verb")
@@ -49,8 +62,8 @@ fn command(operation: &Operation) -> Command {
     if has("limit") {
         extras.push(switch("all", "Fetch every page"));
     }
-    if Bulk::of(operation.name).is_some() {
-        extras.push(switch("yes", "At a terminal, do not count and ask first").short('y'));
+    if Bulk::of(operation.name).is_some() || deleted_by(operation.name).is_some() {
+        extras.push(switch("yes", "At a terminal, do not ask first").short('y'));
     }
     match operation.name {
         "deliveries.list" => {
@@ -78,12 +91,18 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     let is_set = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
 
     let mut body = text("input").map_or_else(|| Ok(Body::default()), |path| Body::parse(&read_text(path)?))?;
-    Flag::all(&operation.input()).iter().try_for_each(|flag| flag.add_to(&mut body, matches))?;
+    if let Err(error) = Flag::all(&operation.input()).iter().try_for_each(|flag| flag.add_to(&mut body, matches)) {
+        print_error(matches, error);
+        return Ok(MISTAKE_IN_FLAGS.into());
+    }
     if let Some(id) = text("ID") {
         body.set("id", json!(id).to_string());
     }
     if is_set("follow") {
         return follow::run(client, &body, is_set("json"));
+    }
+    if let Some(what) = deleted_by(operation.name).filter(|_| !is_set("yes") && question::can_ask()) {
+        question::confirm(&format!("delete {what}"))?;
     }
     let is_export = operation.name == "projects.export";
     let bulk = Bulk::of(operation.name);
@@ -109,6 +128,9 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
         }
     } else {
         print(render::answer(&answer))?;
+        if lists_unknown_project(client, &body, &answer) {
+            eprintln!("note: no project has that id");
+        }
     }
     let number = |pointer| json::Lookups::new(&answer).scalar(pointer).and_then(Value::as_u64);
     if operation.name == "events.publish" && !is_set("json") && number("/deliveries") == Some(0) {
@@ -116,6 +138,14 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     }
     let failed_test = operation.name == "endpoints.test" && !matches!(number("/status"), Some(200..=299));
     Ok(if failed_test { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// The API lists nothing for a project that is not used yet, and so also for a mistyped one.
+fn lists_unknown_project(client: &Client, body: &Body, answer: &str) -> bool {
+    let is_empty = json::members(answer).is_some_and(|members| json::find(&members, "items") == Some("[]"));
+    let Some(id) = body.get("projectId").filter(|_| is_empty) else { return false };
+    // Any viewer may make this call, and it fails for such a project.
+    client.post("sending.status", &format!("{{\"projectId\":{id}}}")).is_err_and(|error| error.code == Code::NotFound)
 }
 
 /// One answer whose lists hold the items of all pages.

@@ -184,7 +184,9 @@ pub fn sending(json: &str) -> String {
     let members = json::members(json).unwrap_or_default();
     let member = |name| cell(json::find(&members, name).unwrap_or("null"));
     let mut text = match (member("paused").as_str(), member("pausedAt").as_str()) {
-        ("true", "") => "Sending is paused, since the daemon was started with --paused.\n".to_owned(),
+        ("true", "") => {
+            "Sending is paused, since the daemon was started with --paused. Only a restart ends that.\n".to_owned()
+        }
         ("true", since) => format!("Sending has been paused since {since}. Publishing goes on, and deliveries wait.\n"),
         _ => "Sending is on.\n".to_owned(),
     };

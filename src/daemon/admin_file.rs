@@ -27,14 +27,14 @@ impl Admin {
         // One that a crash or a copy left behind leads to no daemon, or to the daemon of another database.
         let text = if Lock::is_held(database) { std::fs::read(&path) } else { Err(ErrorKind::NotFound.into()) };
         let text = text.map_err(|error| {
-            let mend = match error.kind() {
-                ErrorKind::NotFound => {
-                    "the daemon is not running; start it with `hooklite serve` or `systemctl start hooklite`"
-                }
-                _ => "use sudo",
+            let problem = match error.kind() {
+                ErrorKind::NotFound => format!(
+                    "the daemon of {} is not running; start it with `hooklite serve` or `systemctl start hooklite`",
+                    database.display()
+                ),
+                _ => format!("cannot read {}: use sudo", path.display()),
             };
-            Code::Unavailable
-                .error(format_args!("cannot read {}: {mend}, or set HOOKLITE_URL and HOOKLITE_KEY", path.display()))
+            Code::Unavailable.error(format_args!("{problem}, or set HOOKLITE_URL and HOOKLITE_KEY"))
         })?;
         serde_json::from_slice(&text).context(format_args!("cannot read {}", path.display()))
     }

@@ -127,7 +127,7 @@ fn since_and_until_take_how_long_ago_or_a_whole_day() {
         ["--since 2h", "--until 2h", &format!("--since {day} --until {day}"), "--until 2020-01-01"].map(found),
         [1, 0, 1, 0]
     );
-    assert!(run(&rig, "deliveries list --since monday", 1).starts_with("error: --since: give how long ago"));
+    assert!(run(&rig, "deliveries list --since monday", 2).starts_with("error: --since: give how long ago"));
 }
 
 #[test]
@@ -270,4 +270,25 @@ fn a_batch_whose_answer_is_lost_is_not_said_to_be_unpublished() {
     publish.args(["events", "publish-batch", "--file"]).arg(rig.path("events.jsonl"));
     let output = publish.env("HOOKLITE_URL", url).env("HOOKLITE_KEY", "key").output().unwrap();
     assert!(String::from_utf8(output.stderr).unwrap().contains("lines 1 to 2 may be"));
+}
+
+#[test]
+fn a_repeated_name_in_a_flag_loses_no_value() {
+    let rig = Rig::new();
+    let create = "endpoints create --project-id shop --pull";
+    let endpoint = json_of(&rig, &format!("{create} --filter /a=NL --filter /a=[1,2] --filter /b=x --filter /a=BE"));
+    assert_eq!(endpoint["filter"], json!({"/a": ["NL", 1, 2, "BE"], "/b": "x"}));
+    assert!(run(&rig, &format!("{create} --header X-A=1 --header X-A=2"), 2).contains("X-A is given twice"));
+}
+
+#[test]
+fn likely_mistakes_are_named() {
+    let rig = Rig::new();
+    rig.publish(json!({}));
+    fs::write(rig.path("events.json"), "[\n{\"projectId\": \"shop\"}\n]").unwrap();
+    assert!(run(&rig, "events publish-batch --file events.json", 1).contains("one JSON object on each line"));
+    for (project, is_noted) in [("shpo", true), ("shop", false)] {
+        let printed = run(&rig, &format!("deliveries list --project-id {project}"), 0);
+        assert_eq!(printed.contains("no project has that id"), is_noted, "{printed}");
+    }
 }

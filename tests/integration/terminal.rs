@@ -106,6 +106,17 @@ fn a_bulk_command_shows_its_count_and_goes_on_only_after_a_yes() {
 }
 
 #[test]
+fn a_deletion_of_history_goes_on_only_after_a_yes() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    for line in [&format!("endpoints delete {}", endpoint["id"].text()), "projects delete shop"] {
+        Terminal::run(&rig, line).shows("Go on? [y/N]").types("\n").ends_with(1);
+        Terminal::run(&rig, line).shows("Go on? [y/N]").types("y\n").ends_with(0);
+        assert!(Terminal::run(&rig, &format!("{line} --yes")).ends_with(1).contains("no such"));
+    }
+}
+
+#[test]
 fn nothing_is_asked_with_yes_in_a_dry_run_or_away_from_a_terminal() {
     let (rig, hook) = (Rig::new(), Hook::answering(204));
     rig.on("endpoints.disable", &rig.endpoint(&hook.url, json!({})));
