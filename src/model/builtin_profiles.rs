@@ -53,6 +53,7 @@ fn standard() -> Profile {
         disable_after: Some(Period::hours(72)),
         plain_url: false,
         keeps_responses: true,
+        secret_url: false,
     }
 }
 
@@ -105,6 +106,7 @@ fn slack() -> Profile {
         envelope: Envelope::Slack,
         rate_limit: Some(1.0),
         on_not_found: Reaction::Disable,
+        secret_url: true,
         ..standard()
     }
 }
@@ -116,13 +118,14 @@ fn discord() -> Profile {
         envelope: Envelope::Discord,
         rate_limit: Some(0.5),
         on_not_found: Reaction::Disable,
+        secret_url: true,
         ..standard()
     }
 }
 
 /// Teams takes four requests in any second, and 60 in half a minute.
 fn teams() -> Profile {
-    Profile { name: "teams".into(), envelope: Envelope::Teams, rate_limit: Some(1.9), ..standard() }
+    Profile { name: "teams".into(), envelope: Envelope::Teams, rate_limit: Some(1.9), secret_url: true, ..standard() }
 }
 
 fn feedbacks() -> Profile {

@@ -52,6 +52,9 @@ pub struct Profile {
     pub plain_url: bool,
     /// Whether the start of a failure's body is kept.
     pub keeps_responses: bool,
+    /// Whether an endpoint's URL is a credential, as a chat service's is. Viewers then see only its host.
+    #[serde(default)]
+    pub secret_url: bool,
 }
 
 impl Profile {
@@ -59,6 +62,7 @@ impl Profile {
         self.extends.is_none()
     }
 
+    /// Whether its body is a chat message that we write.
     pub fn is_chat(&self) -> bool {
         self.envelope.is_chat()
     }

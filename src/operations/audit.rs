@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::endpoints::chat_url;
 use super::paging::{List, paged_input};
 use super::{Call, Handler, scope};
 use crate::model::{AuditEntry, EndpointId, EndpointKind, Need, Payload, Scope, Serial, TenantId, Time};
@@ -61,14 +60,7 @@ fn list(call: &Call<'_>, input: Filter) -> Result<List<View>> {
         {
             return Err(Error::not_found("endpointId", "endpoint"));
         }
-        let mut entries = input.page().of(|bounds| db.audit(&filter, bounds), |entry| entry.id)?;
-        for entry in entries.items.iter_mut().filter(|_| chat_url::is_hidden_from(call.caller)) {
-            let recipient = entry.endpoint.map(|id| db.recipient(id)).transpose()?.flatten();
-            if recipient.is_some_and(|recipient| recipient.profile.is_chat()) {
-                chat_url::hide_in_changes(&mut entry.changes);
-            }
-        }
-        Ok(entries)
+        input.page().of(|bounds| db.audit(&filter, bounds), |entry| entry.id)
     })?;
     entries.try_map(|AuditEntry { id, at, operation, key_name, actor, project_id, endpoint, changes }| {
         Ok(View { id, at, operation, key_name, actor, project_id, endpoint_id: endpoint, changes })

@@ -11,7 +11,7 @@ use super::scope::reachable;
 use super::selection::{Selection, selecting_input};
 use super::{ById, Call, Handler};
 use crate::model::{
-    Attempt, AuditNote, Caller, Canceller, Counts, Delivery, DeliveryId, DeliveryStatus, EndpointId, EventId,
+    Attempt, AuditNote, Caller, Canceller, Counts, Delivery, DeliveryId, DeliveryStatus, EndpointId, Envelope, EventId,
 };
 use crate::model::{Fault, Need, Now, Reason, Recipient, Serial, TenantId, Time};
 pub use crate::store::HISTORY_HOURS;
@@ -149,12 +149,16 @@ pub struct Detail {
 
 fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
     let (delivery, source, history) = call.read(|db| {
-        let (delivery, Recipient { profile, .. }) = own(db, call.caller, id)?;
+        let (delivery, Recipient { endpoint, profile }) = own(db, call.caller, id)?;
         let format = db.job(id)?.format;
         let mut history = db.history(id)?;
-        // The endpoint's profile may have changed since the delivery was made.
-        if (profile.is_chat() || format.envelope.is_chat()) && chat_url::is_hidden_from(call.caller) {
-            history.iter_mut().for_each(chat_url::hide_in);
+        // The endpoint's profile may have changed since the delivery was made, and a template can be for a chat.
+        let may_be_secret = |attempt: &&mut Attempt| {
+            let is_former_url = attempt.url.as_ref() != Some(&endpoint.settings.url);
+            profile.secret_url || format.envelope.is_chat() || (format.envelope == Envelope::Template && is_former_url)
+        };
+        if chat_url::is_hidden_from(call.caller) {
+            history.iter_mut().filter(may_be_secret).for_each(chat_url::hide_in);
         }
         let source = if delivery.is_erased { None } else { Some((format, db.event_to_send(delivery.event)?)) };
         Ok((delivery, source, history))
@@ -203,9 +207,6 @@ pub(super) fn replay_one(tx: &mut Tx<'_>, delivery: &Delivery, public_url: &str)
     {
         let format = tx.current_format(&recipient.profile, &event, public_url)?;
         tx.change_format(delivery.id, &format)?;
-    }
-    if delivery.status == DeliveryStatus::Failed {
-        tx.resolve_dead_letters_if_gone(delivery.endpoint)?;
     }
     Ok(is_replayed)
 }

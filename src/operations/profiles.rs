@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::endpoints::chat_url;
 use super::paging::{List, Page};
 use super::{ByName, Call, DELETED, Deleted, Handler};
 use crate::model::{AuditNote, DEFAULT_PROFILE, EndpointKind, Need, Owner, Profile, Recipient, Scope};
@@ -55,6 +56,9 @@ fn save(call: &Call<'_>, input: Derivation) -> Result<Profile> {
         let old = tx.profile(&profile.name)?;
         if let Some(old) = &old {
             check_replacement(**tx, old, &profile)?;
+            if profile.secret_url && !old.secret_url {
+                tx.endpoints_using(&old.name)?.into_iter().try_for_each(|id| chat_url::hide_in_audit_log(tx, id))?;
+            }
         }
         tx.save_profile(&profile)?;
         let note = AuditNote::about(&Owner::INSTANCE).with_differences(&json!(old.unwrap_or(base)), &json!(profile));

@@ -134,6 +134,7 @@ impl Derivation {
             signature_prefix: self.signature_prefix.unwrap_or_else(|| base.signature_prefix.clone()),
             plain_url: self.plain_url.unwrap_or(base.plain_url),
             keeps_responses: self.keep_responses.unwrap_or(base.keeps_responses),
+            secret_url: base.secret_url || envelope.is_chat(),
             resource_url: trimmed(self.resource_url).or_else(|| base.resource_url.clone()),
             ..base.clone()
         };

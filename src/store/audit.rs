@@ -1,5 +1,7 @@
 //! The audit log.
 
+use serde_json::Value;
+
 use super::sql::Json;
 use super::{Db, PageBounds, Tx};
 use crate::Result;
@@ -63,6 +65,16 @@ impl Tx<'_> {
         ];
         self.run(sql, row)?;
         Ok(serial)
+    }
+
+    /// Rewrites what each of the endpoint's entries says has changed.
+    pub fn edit_audit_log(&mut self, endpoint: EndpointId, edit: impl Fn(&mut Value)) -> Result<()> {
+        let sql = "SELECT serial, changes FROM audit WHERE endpoint = ?1";
+        for (entry, Json(mut changes)) in self.all::<(Serial, Json<Value>)>(sql, [endpoint], |row| row.try_into())? {
+            edit(&mut changes);
+            self.run("UPDATE audit SET changes = ?2 WHERE serial = ?1", (entry, Json(changes)))?;
+        }
+        Ok(())
     }
 
     /// For bulk work, whose entry says at each commit how far it has come.

@@ -1,8 +1,8 @@
 //! A chat service's URL is its credential: whoever has it can post. Those who can only look see its host.
 
-use serde_json::{Map, Value};
-
-use crate::model::{Attempt, Caller, Need, Payload};
+use crate::Result;
+use crate::model::{Attempt, Caller, EndpointId, Need};
+use crate::store::Tx;
 
 pub fn host_only(url: &str) -> String {
     url::Url::parse(url).map_or_else(|_| "…".to_owned(), |url| format!("{}/…", url.origin().ascii_serialization()))
@@ -20,16 +20,18 @@ pub fn hide_in(attempt: &mut Attempt) {
 }
 
 /// An endpoint's URL as the audit log keeps it, which any viewer reads.
-pub fn audited(is_chat: bool, url: &str) -> String {
-    if is_chat { host_only(url) } else { url.to_owned() }
+pub fn audited(is_secret: bool, url: &str) -> String {
+    if is_secret { host_only(url) } else { url.to_owned() }
 }
 
-/// For a chat endpoint's entry in the audit log, which may be from before it had that profile.
-pub fn hide_in_changes(changes: &mut Payload) {
-    let Ok(mut members) = serde_json::from_str::<Map<String, Value>>(changes.as_str()) else { return };
-    let Some(Value::Object(sides)) = members.get_mut("url") else { return };
-    for side in sides.values_mut() {
-        *side = side.as_str().map(host_only).into();
-    }
-    *changes = Payload::trusted(Value::Object(members).to_string());
+/// For an endpoint whose URL becomes secret, by a change of its profile.
+pub fn hide_in_audit_log(tx: &mut Tx<'_>, endpoint: EndpointId) -> Result<()> {
+    tx.edit_audit_log(endpoint, |changes| {
+        let sides = changes.get_mut("url").and_then(|url| url.as_object_mut());
+        for side in sides.into_iter().flat_map(|sides| sides.values_mut()) {
+            if let Some(url) = side.as_str() {
+                *side = host_only(url).into();
+            }
+        }
+    })
 }

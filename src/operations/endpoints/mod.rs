@@ -111,6 +111,9 @@ fn find_and_change<T: Send + 'static>(
         // Two changes never share a time, so that `ifUpdatedAt` can tell them apart.
         recipient.endpoint.updated_at = tx.now.time.max(before.endpoint.updated_at + Period(1));
         tx.update_endpoint(&recipient.endpoint)?;
+        if recipient.profile.secret_url && !before.profile.secret_url {
+            chat_url::hide_in_audit_log(tx, id)?;
+        }
         let note = note_change(&before, &recipient);
         Ok(((view(**tx, caller, recipient, &public_url, tx.now)?, extra), note))
     })
@@ -119,11 +122,11 @@ fn find_and_change<T: Send + 'static>(
 fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
     let (old, new) = (&before.endpoint.settings, &after.endpoint.settings);
     let has_new_value = |(name, value)| old.headers.get(name).is_some_and(|old| old != value);
-    let is_chat = before.profile.is_chat() || after.profile.is_chat();
-    let has_new_chat_url = is_chat && old.url != new.url;
-    let has_new_credentials = has_new_chat_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
+    let secret_url = before.profile.secret_url || after.profile.secret_url;
+    let has_new_secret_url = secret_url && old.url != new.url;
+    let has_new_credentials = has_new_secret_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
     AuditNote::about_endpoint(&after.endpoint.owner, after.endpoint.id)
-        .with_differences(&audited(&before.endpoint, is_chat), &audited(&after.endpoint, is_chat))
+        .with_differences(&audited(&before.endpoint, secret_url), &audited(&after.endpoint, secret_url))
         .with("headerValuesChanged", new.headers.iter().any(has_new_value).then_some(true))
         .with("credentialsChanged", has_new_credentials.then_some(true))
 }
@@ -165,7 +168,7 @@ fn create(call: &Call<'_>, mut input: Create) -> Result<View> {
         tx.insert_endpoint(&endpoint)?;
         let defaults = Endpoint { settings: Settings::new(String::new()), ..endpoint.clone() };
         let note = AuditNote::about_endpoint(&endpoint.owner, endpoint.id)
-            .with_differences(&audited(&defaults, false), &audited(&endpoint, profile.is_chat()))
+            .with_differences(&audited(&defaults, false), &audited(&endpoint, profile.secret_url))
             .with("profile", &profile.name);
         let view = view(**tx, caller, Recipient { endpoint, profile }, &public_url, tx.now)?;
         Ok((View { secret: Some(shown_secret), warning, ..view }, note))
@@ -285,7 +288,9 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
         Ok(has_new_reach)
     })?;
     if has_new_reach {
-        call.app.sender.egress.forget_token(id);
+        if !call.is_rehearsal() {
+            call.app.sender.egress.forget_token(id);
+        }
         make_due(call, id, view.updated_at)?;
     }
     Ok(View { warning, ..view })
@@ -295,7 +300,7 @@ fn delete(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<Deleted> {
     let deleted = call.change(move |tx, caller| {
         let Recipient { endpoint, profile } = own(**tx, caller, id)?;
         tx.delete_endpoint(id)?;
-        let url = json!({"from": chat_url::audited(profile.is_chat(), &endpoint.settings.url), "to": null});
+        let url = json!({"from": chat_url::audited(profile.secret_url, &endpoint.settings.url), "to": null});
         Ok((DELETED, AuditNote::about_endpoint(&endpoint.owner, id).with("url", url)))
     })?;
     call.app.sender.egress.forget_token(id);

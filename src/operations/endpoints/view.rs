@@ -121,7 +121,7 @@ pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str,
     let disabled_reason = endpoint.disabled_reason();
     let is_pull = endpoint.kind == EndpointKind::Pull;
     let settings = endpoint.settings;
-    let hides_url = profile.is_chat() && chat_url::is_hidden_from(caller);
+    let hides_url = profile.secret_url && chat_url::is_hidden_from(caller);
     let url = if hides_url { chat_url::host_only(&settings.url) } else { settings.url };
     Ok(View {
         id: endpoint.id,
@@ -157,12 +157,12 @@ pub fn view(db: Db<'_>, caller: &Caller, recipient: Recipient, public_url: &str,
 }
 
 /// What the audit log may hold of an endpoint.
-pub fn audited(endpoint: &Endpoint, is_chat: bool) -> Value {
+pub fn audited(endpoint: &Endpoint, secret_url: bool) -> Value {
     let settings = &endpoint.settings;
     let is_active = endpoint.state == EndpointState::Active;
     json!({
         "uid": settings.uid,
-        "url": Some(&settings.url).filter(|url| !url.is_empty()).map(|url| chat_url::audited(is_chat, url)),
+        "url": Some(&settings.url).filter(|url| !url.is_empty()).map(|url| chat_url::audited(secret_url, url)),
         "profile": endpoint.profile,
         "description": settings.description,
         "eventTypes": settings.event_types,

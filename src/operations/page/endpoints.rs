@@ -36,7 +36,7 @@ fn name_of(Recipient { endpoint, profile }: &Recipient) -> String {
     let name = settings.description.clone().unwrap_or_else(|| match endpoint.kind {
         EndpointKind::Destination => "Single destination".to_owned(),
         EndpointKind::Pull => "Pull endpoint".to_owned(),
-        EndpointKind::Regular if profile.is_chat() => host_only(&settings.url).replacen("https://", "", 1),
+        EndpointKind::Regular if profile.secret_url => host_only(&settings.url).replacen("https://", "", 1),
         EndpointKind::Regular => {
             let without_query = settings.url.split('?').next().unwrap_or_default();
             without_query.trim_start_matches("https://").to_owned()

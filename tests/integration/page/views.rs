@@ -141,3 +141,28 @@ fn a_cancel_names_what_it_covers_and_a_links_user_is_offered_no_replay_of_a_keys
     let page = guest.follow(found);
     assert!(page.contains("order-1") && !page.contains("/replay"));
 }
+
+#[test]
+fn a_chat_url_stays_hidden_under_a_template_and_after_its_endpoint_is_gone() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let url = format!("{}/TOKEN", hook.url);
+    rig.call("profiles.save", json!({"name": "buttons", "extends": "slack", "template": "{\"text\": {{ type }}}"}));
+    let endpoint = rig.endpoint(&url, json!({"profile": "buttons"}));
+    rig.publish(json!({}));
+    let delivery = rig.latest(&endpoint, "delivered", 1);
+    let viewer = rig.as_new(json!({"role": "viewer"}));
+    let is_hidden = |answer: Value| answer.to_string().contains("/…") && !answer.to_string().contains("TOKEN");
+    assert!(is_hidden(viewer.on("endpoints.get", &endpoint)) && is_hidden(viewer.on("deliveries.get", &delivery)));
+    rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hook.url, "profile": "standard"}));
+    assert!(is_hidden(viewer.on("deliveries.get", &delivery)));
+
+    // Each became a chat endpoint after its URL was in the audit log.
+    let by_update = rig.endpoint(&url, json!({}));
+    rig.call("endpoints.update", json!({"id": by_update["id"], "profile": "slack"}));
+    rig.call("profiles.save", json!({"name": "alerts", "extends": "standard"}));
+    let by_profile = rig.endpoint(&url, json!({"profile": "alerts"}));
+    rig.call("profiles.save", json!({"name": "alerts", "extends": "standard", "envelope": "discord"}));
+    rig.on("endpoints.delete", &by_update);
+    rig.on("endpoints.delete", &by_profile);
+    assert!(is_hidden(viewer.call("audit.list", json!({}))));
+}
