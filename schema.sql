@@ -243,7 +243,7 @@ CREATE INDEX deliveries_backfilled ON deliveries (event) WHERE backfilled;
 -- get them in slices, and a start finishes what a crash has left.
 CREATE TABLE deferred (
     event      INTEGER PRIMARY KEY,
-    deliveries TEXT NOT NULL  -- JSON: [serial, endpoint, envelope, resource_url, template] for each
+    deliveries TEXT NOT NULL  -- JSON: [endpoint, {serial, envelope, resource_url, template}] for each
 ) STRICT;
 
 CREATE TABLE attempts (

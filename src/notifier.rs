@@ -86,7 +86,6 @@ impl Notifier {
         if owner.scope != Scope::Instance {
             listeners.extend(tx.endpoints_serving(owner.scope)?);
         }
-        listeners.retain(|listener| Some(*listener) != about);
         let data = serde_json::json!({"text": text, "endpointId": about, "projectId": owner.project_id, "workspaceId": owner.workspace_id});
         let serial = tx.new_serial();
         let event = Event::own(EventId::fresh(serial), &name_of(kind), owner, &data, tx.created_at(serial));

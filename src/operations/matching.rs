@@ -184,7 +184,10 @@ fn format_if_missed(
     if db.has_delivery(serial, endpoint.id)? || (call.caller.guest.is_some() && db.is_withheld(serial)?) {
         return Ok(None);
     }
-    let event = if endpoint.settings.filter.is_empty() { db.event_without_data(serial)? } else { db.event(serial)? };
+    let event = match db.event_without_data(serial)? {
+        Some(event) if policy::needs_payload(endpoint, &event.kind) => db.event(serial)?,
+        event => event,
+    };
     let wanted = event.filter(|event| {
         event.erased_at.is_none() && policy::wants(endpoint, &event.kind, &mut Lookups::new(event.data.as_str()))
     });

@@ -10,5 +10,18 @@ pub fn wants(endpoint: &Endpoint, kind: &str, payload: &mut Lookups<'_>) -> bool
         [] => !is_notification,
         patterns => patterns.iter().any(|pattern| pattern.matches(kind)),
     };
-    endpoint.state != EndpointState::Retired && wants_type && endpoint.settings.filter.matches(payload)
+    endpoint.state != EndpointState::Retired
+        && wants_type
+        && !(is_notification && is_about(endpoint, payload))
+        && endpoint.settings.filter.matches(payload)
+}
+
+/// Whether [`wants`] reads the payload.
+pub fn needs_payload(endpoint: &Endpoint, kind: &str) -> bool {
+    kind.starts_with(NOTIFICATION_PREFIX) || !endpoint.settings.filter.is_empty()
+}
+
+/// Telling an endpoint that it fails would only make more failures.
+fn is_about(endpoint: &Endpoint, notification: &mut Lookups<'_>) -> bool {
+    notification.scalar("/endpointId").is_some_and(|id| *id == endpoint.id.to_string())
 }

@@ -18,6 +18,9 @@ pub const WRITING_DEFERRED: &str = "writing a batch's deliveries";
 /// More than other commits take. Each slice writes a page of the index for each endpoint, so fewer slices write less.
 const ROWS_IN_COMMIT: usize = 20_000;
 
+/// One event's deferred deliveries.
+type List = Vec<(EndpointId, DeliveryRow)>;
+
 /// What a publish has deferred.
 #[derive(Default)]
 pub(super) struct Deferred {
@@ -40,7 +43,7 @@ impl Tx<'_> {
         may_wait && self.deferred.batch_length * deliveries > ROWS_IN_COMMIT
     }
 
-    pub(super) fn defer(&mut self, event: Serial, deliveries: Vec<DeliveryRow>) -> Result<()> {
+    pub(super) fn defer(&mut self, event: Serial, deliveries: List) -> Result<()> {
         if deliveries.is_empty() {
             return Ok(());
         }
@@ -60,18 +63,18 @@ impl Tx<'_> {
         let sql = "SELECT deliveries, (SELECT p.serial FROM events v CROSS JOIN projects p ON p.serial = v.project
                                        WHERE v.serial = event AND p.id IS NOT NULL)
                    FROM deferred WHERE event = ?1";
-        let found = self.one::<(Json<Vec<DeliveryRow>>, Option<Serial>)>(sql, [event], |row| row.try_into())?;
+        let found = self.one::<(Json<List>, Option<Serial>)>(sql, [event], |row| row.try_into())?;
         let Some((Json(deliveries), project)) = found else { return Ok(Vec::new()) };
         // A project or an endpoint that was removed meanwhile takes its deliveries with it.
         let mut wanted = Vec::new();
-        for delivery in deliveries.into_iter().filter(|_| project.is_some()) {
-            wanted.extend(self.cached_recipient(delivery.endpoint())?.map(|recipient| (delivery, recipient)));
+        for (endpoint, delivery) in deliveries.into_iter().filter(|_| project.is_some()) {
+            wanted.extend(self.cached_recipient(endpoint)?.map(|recipient| (delivery, recipient)));
         }
         self.run("DELETE FROM deferred WHERE event = ?1", [event])?;
         for (delivery, recipient) in &wanted {
             self.insert_delivery(delivery, event, project, &recipient.endpoint, false)?;
         }
-        Ok(wanted.iter().map(|(delivery, _)| delivery.endpoint()).collect())
+        Ok(wanted.iter().map(|(_, recipient)| recipient.endpoint.id).collect())
     }
 
     fn write_next_slice(&mut self, deferred: &mut Deferred, metrics: &Metrics) -> Result<()> {
@@ -93,7 +96,8 @@ impl Tx<'_> {
 }
 
 impl Store {
-    /// Like [`Store::submit`], for work that publishes so many events. `done` runs once its deliveries have their rows.
+    /// Like [`Store::submit`], for work that publishes so many events. `done` runs once its deliveries have their rows,
+    /// or writing those has failed.
     pub fn submit_publish<T: Send + 'static>(
         &self,
         weight: Weight,

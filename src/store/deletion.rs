@@ -40,11 +40,12 @@ impl Tx<'_> {
 
     /// Deletes a slice of the deliveries that meet `condition`, with their attempts. Returns how many.
     fn delete_deliveries(&mut self, condition: &str, params: impl rusqlite::Params) -> Result<usize> {
-        let sql =
-            format!("SELECT serial, endpoint, finished_at IS NULL FROM deliveries WHERE {condition} LIMIT {SLICE}");
-        let rows = self.all::<(DeliveryId, EndpointId, bool)>(&sql, params, |row| row.try_into())?;
-        for &(id, endpoint, is_unfinished) in &rows {
-            self.delete_delivery(id)?;
+        let sql = format!(
+            "SELECT serial, endpoint, finished_at IS NULL, cancelled_by FROM deliveries WHERE {condition} LIMIT {SLICE}"
+        );
+        let rows = self.all::<(DeliveryId, EndpointId, bool, _)>(&sql, params, |row| row.try_into())?;
+        for &(id, endpoint, is_unfinished, cancelled_by) in &rows {
+            self.delete_delivery(id, cancelled_by)?;
             if is_unfinished {
                 self.tally(endpoint).unfinished -= 1;
                 self.stale.insert(endpoint);

@@ -5,9 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::{Db, SLICE, Store, Tx, Weight};
 use crate::Result;
 use crate::model::{
-    Attempt, Canceller, Delivery, DeliveryId, DeliveryState, Endpoint, EndpointId, Envelope, Format, Serial,
-    SteadyTime, Template, Time,
+    Attempt, Canceller, Delivery, DeliveryId, DeliveryState, DeliveryStatus, Endpoint, EndpointId, Envelope, Format,
+    Serial, SteadyTime, Template, Time,
 };
+
+/// The deliveries of the event `?1`. Those of its publish have the serials that follow its own.
+const OF_EVENT: &str = "SELECT serial, endpoint, cancelled_by FROM deliveries
+    WHERE serial > ?1 AND serial <= ?1 + (SELECT deliveries FROM events WHERE serial = ?1)
+    UNION ALL SELECT serial, endpoint, cancelled_by FROM deliveries WHERE event = ?1 AND backfilled";
 
 impl Db<'_> {
     /// `None` too if its endpoint is deleted.
@@ -46,27 +51,19 @@ impl Db<'_> {
 
     /// The serials of an event's deliveries, oldest first.
     pub fn deliveries_of(self, event: Serial) -> Result<Vec<Serial>> {
-        let sql = "SELECT serial FROM deliveries
-                   WHERE serial > ?1 AND serial <= ?1 + (SELECT deliveries FROM events WHERE serial = ?1)
-                   UNION ALL SELECT serial FROM deliveries WHERE event = ?1 AND backfilled";
-        self.column(sql, [event])
+        self.column(&format!("SELECT serial FROM ({OF_EVENT})"), [event])
     }
 
     pub fn has_delivery(self, event: Serial, endpoint: EndpointId) -> Result<bool> {
-        let sql = "SELECT EXISTS (
-                   SELECT 1 FROM deliveries WHERE +endpoint = ?2
-                   AND serial > ?1 AND serial <= ?1 + (SELECT deliveries FROM events WHERE serial = ?1)
-                   UNION ALL SELECT 1 FROM deliveries WHERE event = ?1 AND backfilled AND +endpoint = ?2)";
-        self.value(sql, (event, endpoint))
+        self.value(&format!("SELECT EXISTS (SELECT 1 FROM ({OF_EVENT}) WHERE +endpoint = ?2)"), (event, endpoint))
     }
 
     /// Whether a key has cancelled a delivery of the event, even one that is gone.
     pub fn is_withheld(self, event: Serial) -> Result<bool> {
-        let sql = "SELECT withheld OR EXISTS (
-                   SELECT 1 FROM deliveries WHERE serial > ?1 AND serial <= ?1 + v.deliveries AND cancelled_by = 'key'
-                   UNION ALL SELECT 1 FROM deliveries WHERE event = ?1 AND backfilled AND cancelled_by = 'key')
-                   FROM events v WHERE serial = ?1";
-        Ok(self.one(sql, [event], |row| row.get(0))?.unwrap_or(false))
+        let sql = format!(
+            "SELECT withheld OR EXISTS (SELECT 1 FROM ({OF_EVENT}) WHERE cancelled_by = 'key') FROM events WHERE serial = ?1"
+        );
+        Ok(self.one(&sql, [event], |row| row.get(0))?.unwrap_or(false))
     }
 
     pub fn history(self, id: DeliveryId) -> Result<Vec<Attempt>> {
@@ -90,26 +87,28 @@ impl Db<'_> {
     }
 }
 
-/// What is particular to one new delivery of an event. As JSON it is a list, to be short: the serial, the endpoint,
-/// and the format's envelope, resource URL and template.
+/// What is particular to one new delivery of an event.
 #[derive(Serialize, Deserialize)]
-pub(super) struct DeliveryRow(i64, i64, Envelope, Option<String>, Option<i64>);
+pub(super) struct DeliveryRow {
+    serial: i64,
+    envelope: Envelope,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    template: Option<i64>,
+}
 
 impl DeliveryRow {
-    pub fn new(serial: Serial, endpoint: EndpointId, format: &Format) -> Self {
+    pub fn new(Serial(serial): Serial, format: &Format) -> Self {
         let template = format.template.as_ref().map(Template::id);
-        Self(serial.0, endpoint.0.0, format.envelope, format.resource_url.clone(), template)
-    }
-
-    pub fn endpoint(&self) -> EndpointId {
-        EndpointId(Serial(self.1))
+        Self { serial, envelope: format.envelope, resource_url: format.resource_url.clone(), template }
     }
 }
 
 impl Tx<'_> {
     pub(super) fn insert_delivery(
         &mut self,
-        DeliveryRow(serial, _, envelope, resource_url, template): &DeliveryRow,
+        DeliveryRow { serial, envelope, resource_url, template }: &DeliveryRow,
         event: Serial,
         project: Option<Serial>,
         endpoint: &Endpoint,
@@ -128,15 +127,17 @@ impl Tx<'_> {
         Ok(DeliveryId(serial))
     }
 
-    /// Makes a delivery of an earlier event. False if the endpoint has one, or the event is erased or gone.
+    /// Makes a delivery of an earlier event.
+    /// False if the endpoint has one, or the event is erased, gone, or of a deleted project.
     pub fn backfill(&mut self, event: Serial, endpoint: &Endpoint, format: &Format) -> Result<bool> {
-        let sql = "SELECT project FROM events WHERE serial = ?1 AND erased_at IS NULL";
+        let sql = "SELECT project FROM events WHERE serial = ?1 AND erased_at IS NULL
+                   AND (project IS NULL OR (SELECT id FROM projects WHERE serial = project) IS NOT NULL)";
         let Some(project) = self.one(sql, [event], |row| row.get(0))? else { return Ok(false) };
         self.write_deferred(event)?;
         if self.has_delivery(event, endpoint.id)? {
             return Ok(false);
         }
-        let row = DeliveryRow::new(self.new_serial(), endpoint.id, format);
+        let row = DeliveryRow::new(self.new_serial(), format);
         self.insert_delivery(&row, event, project, endpoint, true)?;
         self.due.insert(endpoint.id);
         Ok(true)
@@ -154,6 +155,8 @@ impl Tx<'_> {
             (delivery.id, delivery.finished_at, delivery.cancelled_by, self.now.steady, position, self.now.time);
         let is_replayed = self.run(sql, params)? > 0;
         if is_replayed {
+            self.lost_dead_letters
+                .extend(Some(delivery.endpoint).filter(|_| delivery.status == DeliveryStatus::Failed));
             self.tally(delivery.endpoint).unfinished += 1;
             self.due.insert(delivery.endpoint);
         }
@@ -208,10 +211,11 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub(super) fn delete_delivery(&mut self, id: DeliveryId) -> Result<()> {
-        let sql = "UPDATE events SET withheld = 1
-                   WHERE serial = (SELECT event FROM deliveries WHERE serial = ?1 AND cancelled_by = 'key')";
-        self.run(sql, [id])?;
+    pub(super) fn delete_delivery(&mut self, id: DeliveryId, cancelled_by: Option<Canceller>) -> Result<()> {
+        if cancelled_by == Some(Canceller::Key) {
+            let sql = "UPDATE events SET withheld = 1 WHERE serial = (SELECT event FROM deliveries WHERE serial = ?1)";
+            self.run(sql, [id])?;
+        }
         self.run("DELETE FROM responses WHERE serial IN (SELECT response FROM attempts WHERE delivery = ?1)", [id])?;
         self.run("DELETE FROM attempts WHERE delivery = ?1", [id])?;
         self.run("DELETE FROM deliveries WHERE serial = ?1", [id])?;

@@ -77,9 +77,12 @@ impl Db<'_> {
     }
 
     fn event_passes(self, event: Serial, filter: &EventFilter) -> Result<bool> {
+        // A workspace's own events have only its id, which a deleted workspace may have had before it.
         let sql = "SELECT v.subject FROM events v LEFT JOIN projects p ON p.serial = v.project
                    WHERE v.serial = ?1 AND (v.project IS NULL OR p.id IS NOT NULL)
-                   AND (?2 IS NULL OR v.project = ?2) AND (?3 IS NULL OR p.workspace = ?3)
+                   AND (?2 IS NULL OR v.project = ?2)
+                   AND (?3 IS NULL OR p.workspace = ?3 OR (v.project IS NULL AND v.serial > ?3
+                        AND v.workspace_id = (SELECT id FROM workspaces WHERE serial = ?3)))
                    AND (?4 IS NULL OR v.type = ?4) AND (?5 IS NULL OR v.id = ?5) AND (?6 OR NOT v.test)";
         let (project, workspace) = filter.scope.columns();
         // A subject is stored as it was published, but a stray space or line end must not hide it from an erasure.

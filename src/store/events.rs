@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::deliveries::DeliveryRow;
 use super::{Change, Db, Tx};
 use crate::Result;
-use crate::model::{DeliveryId, Event, EventId, Format, Job, Payload, Project, Recipient, Scope, Serial};
+use crate::model::{DeliveryId, EndpointId, Event, EventId, Format, Job, Payload, Project, Recipient, Scope, Serial};
 
 /// Past this many changes in a commit, the dispatcher is only told to look in the database.
 const MOST_JOBS_ANNOUNCED: usize = 4096;
@@ -114,9 +114,9 @@ impl Tx<'_> {
         let event = Arc::new(event);
         let (count, mut deferred) = (deliveries.len(), Vec::new());
         for NewDelivery { recipient, format } in deliveries {
-            let row = DeliveryRow::new(self.new_serial(), recipient.endpoint.id, &format);
+            let row = DeliveryRow::new(self.new_serial(), &format);
             if self.defers_for(&recipient.endpoint, count) {
-                deferred.push(row);
+                deferred.push((recipient.endpoint.id, row));
                 continue;
             }
             let delivery = self.insert_delivery(&row, serial, scope.project(), &recipient.endpoint, false)?;
@@ -150,6 +150,9 @@ impl Tx<'_> {
         })?;
         for delivery in self.deliveries_of(event)? {
             self.erase_responses(DeliveryId(delivery))?;
+            let sql = "SELECT endpoint FROM deliveries WHERE serial = ?1 AND state = 'failed'";
+            let failed_at = self.column::<EndpointId>(sql, [delivery])?;
+            self.lost_dead_letters.extend(failed_at);
         }
         Ok(true)
     }
@@ -161,6 +164,8 @@ impl Tx<'_> {
         }
         let sql = "SELECT octet_length(data) FROM payloads WHERE event = ?1";
         let bytes = self.one(sql, [event], |row| row.get::<_, u32>(0))?.unwrap_or(0);
+        // Only a list that cannot be read is still there by now.
+        self.run("DELETE FROM deferred WHERE event = ?1", [event])?;
         self.run("DELETE FROM payloads WHERE event = ?1", [event])?;
         self.edit_event(event, |db| db.run("DELETE FROM events WHERE serial = ?1", [event]).map(drop))?;
         Ok(bytes as usize)

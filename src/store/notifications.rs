@@ -79,10 +79,10 @@ impl Tx<'_> {
         self.resolve_where("endpoint IS ?2 AND type = ?3", (self.now.time, endpoint, kind))
     }
 
-    /// The reports of dead letters, once the endpoint has none left.
-    pub fn resolve_dead_letters_if_gone(&mut self, endpoint: EndpointId) -> Result<()> {
+    /// The reports of dead letters, once the endpoint has none left that can be replayed.
+    pub(super) fn resolve_dead_letters_if_gone(&mut self, endpoint: EndpointId) -> Result<()> {
         let sql = "SELECT EXISTS (SELECT 1 FROM deliveries WHERE state = 'failed' AND endpoint = ?1 AND finished_at IS NOT NULL
-                   AND NOT (SELECT test FROM events WHERE serial = event))";
+                   AND NOT (SELECT test OR erased_at IS NOT NULL FROM events WHERE serial = event))";
         if self.value(sql, [endpoint])? {
             return Ok(());
         }

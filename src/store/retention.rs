@@ -13,10 +13,12 @@ const IS_OLD: &str = "coalesce(finished_at, replayed_at, created_at) <= ?1";
 impl Tx<'_> {
     /// Deletes an old delivery if it is finished, and else makes a dead letter of it. Returns whether it did that.
     fn expire_delivery(&mut self, id: DeliveryId, cutoff: Time) -> Result<bool> {
-        let sql = format!("SELECT endpoint, finished_at IS NOT NULL FROM deliveries WHERE {IS_OLD} AND serial = ?2");
-        match self.one::<(EndpointId, bool)>(&sql, (cutoff, id), |row| row.try_into())? {
-            Some((_, true)) => self.delete_delivery(id).map(|()| false),
-            Some((endpoint, false)) => self.give_up(endpoint, id),
+        let sql = format!(
+            "SELECT endpoint, finished_at IS NOT NULL, cancelled_by FROM deliveries WHERE {IS_OLD} AND serial = ?2"
+        );
+        match self.one::<(EndpointId, bool, _)>(&sql, (cutoff, id), |row| row.try_into())? {
+            Some((_, true, cancelled_by)) => self.delete_delivery(id, cancelled_by).map(|()| false),
+            Some((endpoint, false, _)) => self.give_up(endpoint, id),
             None => Ok(false),
         }
     }

@@ -21,7 +21,7 @@ impl Tx<'_> {
         self.insert_event(serial, scope, Some([0; 16]), event, Vec::new())?;
         self.run("UPDATE events SET test = 1, deliveries = 1 WHERE serial = ?1", [serial])?;
 
-        let row = DeliveryRow::new(self.new_serial(), endpoint.id, format);
+        let row = DeliveryRow::new(self.new_serial(), format);
         let id = self.insert_delivery(&row, serial, scope.project(), endpoint, false)?;
         let state = if attempt.succeeded() { DeliveryState::Delivered } else { DeliveryState::Failed };
         let sql = "UPDATE deliveries SET state = ?2, attempts = 1, finished_at = ?3 WHERE serial = ?1";

@@ -70,6 +70,8 @@ pub struct Tx<'c> {
     /// Likewise, the endpoints to announce as [`Change::Due`] and as [`Change::Stale`].
     pub(super) due: HashSet<EndpointId>,
     pub(super) stale: HashSet<EndpointId>,
+    /// The endpoints that have one dead letter less to replay, and may have none left.
+    pub(super) lost_dead_letters: HashSet<EndpointId>,
     /// What the running publish has deferred.
     pub(super) deferred: Deferred,
     /// Bytes of payloads.
@@ -101,6 +103,7 @@ impl<'c> Tx<'c> {
             tallies: HashMap::new(),
             due: HashSet::new(),
             stale: HashSet::new(),
+            lost_dead_letters: HashSet::new(),
             deferred: Deferred::default(),
             bytes_written: 0,
             rows_at_start: db.connection().total_changes(),
@@ -176,6 +179,9 @@ impl<'c> Tx<'c> {
     /// Writes what was put off to the end.
     pub(super) fn finish(mut self, clock: &Clock) -> Result<Effects> {
         self.write_tallies()?;
+        for endpoint in std::mem::take(&mut self.lost_dead_letters) {
+            self.resolve_dead_letters_if_gone(endpoint)?;
+        }
         self.effects.wrote = self.effects.must_write || self.rows_written() > 0;
         if self.effects.wrote {
             self.save_clock(clock.state(self.now))?;

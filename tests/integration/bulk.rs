@@ -271,3 +271,23 @@ fn a_mistyped_project_or_pattern_does_not_pass_for_an_empty_result() {
     }
     rig.refused("events.list", json!({"projectId": "shop", "type": "order.*"}), Code::Invalid);
 }
+
+#[test]
+fn a_backfill_takes_the_notifications_that_the_endpoint_would_have_got() {
+    let (rig, hook) = (Rig::new(), Hook::answering(410));
+    rig.publish(json!({"workspaceId": "acme"}));
+    let create = |types: Value| {
+        rig.call("endpoints.create", json!({"workspaceId": "acme", "url": hook.url, "eventTypes": types}))
+    };
+    let listener = create(json!(["hooklite.endpoint.disabled"]));
+    rig.on("endpoints.disable", &listener);
+    let gone = create(json!(["hooklite.endpoint.disabled", "order.*"]));
+    rig.publish(json!({"type": "order.paid"}));
+    wait_until("the notification", || rig.deliveries(&listener, "held").len() == 1);
+    let late = create(json!(["hooklite.endpoint.disabled"]));
+    let missed = |endpoint: &Value| {
+        let since = &listener["createdAt"];
+        count(&rig, "endpoints.backfill", json!({"id": endpoint["id"], "since": since, "dryRun": true}))
+    };
+    assert_eq!((missed(&late), missed(&gone)), (1, 0), "an endpoint is not told about itself");
+}

@@ -159,3 +159,18 @@ fn padding_around_a_subject_hides_no_event_whether_or_not_it_is_indexed() {
     (0..18).for_each(|_| rig.publish_many("other", 1000));
     assert_eq!(erase(" user-17", false), 3);
 }
+
+#[test]
+fn an_erased_dead_letter_does_not_keep_its_notification_open() {
+    let (rig, hook) = (Rig::new(), Hook::answering(500));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": []}), json!({}));
+    let open = || rig.items("notifications.list", json!({"open": true})).len();
+    for subject in ["ann", "bob"] {
+        rig.publish(json!({"subject": subject}));
+    }
+    rig.drain(&endpoint);
+    for (subject, left) in [("ann", 1), ("bob", 0)] {
+        rig.call("events.erase", json!({"projectId": "shop", "subject": subject}));
+        assert_eq!(open(), left);
+    }
+}
