@@ -76,7 +76,7 @@ fn the_config_reference_is_current() {
             (section, false) => format!("`[{section}]`"),
             (section, true) => format!("`[[{section}]]`"),
         };
-        text += &format!("\n### {heading}\n\n| ConfigKey | Variable | Type | |\n|---|---|---|---|\n");
+        text += &format!("\n### {heading}\n\n| Key | Variable | Type | |\n|---|---|---|---|\n");
         text.extend(keys.iter().map(row));
     }
     assert_generated("config.md", &text);
