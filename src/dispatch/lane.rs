@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use crate::model::{DeliveryId, Job, Recipient, Serial, SteadyTime};
+use crate::model::{DeliveryId, Job, Period, Recipient, Serial, SteadyTime};
 use crate::store::Loaded;
 
 /// About what a job takes in memory besides its payload, and what a lane's `Recipient` takes.
@@ -15,6 +15,7 @@ const RECIPIENT_BYTES: usize = 1000;
 pub struct Limits {
     pub max_in_flight: Option<u32>,
     pub rate: Option<f64>,
+    pub timeout: Option<Period>,
     pub is_ordered: bool,
     /// Set by a Retry-After or a failed read. A pause by `sending.pause` shows as a load that finds nothing.
     pub not_before: SteadyTime,
@@ -118,6 +119,7 @@ impl Lane {
         self.limits = Limits {
             max_in_flight: Some(endpoint.settings.max_in_flight),
             rate: recipient.rate_limit(),
+            timeout: Some(recipient.profile.timeout),
             is_ordered: endpoint.settings.ordered,
             not_before: endpoint.paused_until.unwrap_or(SteadyTime::AT_ONCE),
         };

@@ -166,7 +166,7 @@ impl Scheduler {
             if attempt.succeeded() {
                 reputation.window.measure(attempt.duration_ms, at_once);
                 if lane.outgrew_window {
-                    reputation.window.adjust(attempt.duration_ms);
+                    reputation.window.adjust(attempt.duration_ms, at_once, &lane.limits);
                 }
             }
             is_overloaded && reputation.pace.refused(delivery, started_at, now)

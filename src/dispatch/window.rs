@@ -3,6 +3,7 @@
 //! More at once help only a receiver that serves them side by side. One that queues them answers later and later,
 //! until attempts time out. So a window grows only by answers that are about as quick as under a light load.
 
+use super::lane::Limits;
 use crate::model::Settings;
 
 /// The size for a receiver that has not succeeded yet. So many at once are a light load.
@@ -14,6 +15,8 @@ const SAMPLES: u8 = 8;
 /// An answer is late past this many times that mean, plus the slack. The slack is for our own delays.
 const LATE_FACTOR: f32 = 2.0;
 const SLACK_MILLIS: f32 = 20.0;
+/// The share of the timeout that an answer may take after the window has grown, if the receiver queues its requests.
+const SHARE_OF_TIMEOUT: f32 = 0.9;
 
 pub struct Window {
     size: u32,
@@ -45,7 +48,7 @@ impl Window {
     }
 
     /// For a success while others were waiting for the window.
-    pub fn adjust(&mut self, millis: u32) {
+    pub fn adjust(&mut self, millis: u32, at_once: u32, limits: &Limits) {
         if millis as f32 > LATE_FACTOR * self.light_millis + SLACK_MILLIS {
             self.late_in_a_row += 1;
             // A receiver that has only become slower is measured anew at the first size, and then grows again.
@@ -56,10 +59,15 @@ impl Window {
             return;
         }
         self.late_in_a_row = 0;
+        // Late answers come a whole window after the growth that caused them, which may be past the timeout.
+        let millis_if_queued = millis as f32 * (self.size + 1) as f32 / at_once as f32;
+        if limits.timeout.is_some_and(|timeout| millis_if_queued > SHARE_OF_TIMEOUT * timeout.0 as f32) {
+            return;
+        }
         self.busy_millis += millis.clamp(1, DOUBLING_MILLIS);
         if self.busy_millis >= DOUBLING_MILLIS {
             self.busy_millis -= DOUBLING_MILLIS;
-            self.size = (self.size + 1).min(Settings::MOST_IN_FLIGHT);
+            self.size = (self.size + 1).min(limits.max_in_flight.unwrap_or(Settings::MOST_IN_FLIGHT).max(FIRST_SIZE));
         }
     }
 

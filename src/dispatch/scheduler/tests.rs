@@ -93,7 +93,7 @@ fn a_lane_that_was_refused_a_slot_takes_one_that_others_free() {
 
 #[test]
 fn a_receiver_that_serves_one_request_at_a_time_is_kept_busy_and_never_times_out() {
-    for takes in [50, 500, 800] {
+    for takes in [50, 500, 800, 2000, 3000] {
         let mut simulation = Simulation::new(512);
         let serial = simulation.add_receiver(1, takes);
         simulation.receivers[serial].is_serial = true;
@@ -120,6 +120,15 @@ fn a_receiver_whose_times_vary_or_rise_gets_its_full_window() {
             assert_eq!(simulation.scheduler.in_flight(), 32, "seed {seed}");
         }
     }
+}
+
+#[test]
+fn a_receiver_that_takes_most_of_the_timeout_gets_its_full_window() {
+    let mut simulation = Simulation::new(512);
+    let slow = simulation.add_receiver(1, 10_000);
+    simulation.publish(slow, 1000);
+    simulation.run_for(120_000);
+    assert_eq!(simulation.scheduler.in_flight(), 32);
 }
 
 #[test]
