@@ -12,7 +12,7 @@ use crate::{Code, Error, Result};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A snapshot from `hooklite backup`
+    /// A snapshot from `hooklite backup`; what `projects export` prints has no secrets, and will not do
     file: PathBuf,
     /// A project to copy [repeat the flag for more]
     #[arg(long, required = true, value_name = "ID")]
@@ -37,7 +37,13 @@ pub fn run(Arguments { file, project_id }: Arguments, database: &Path) -> Result
         transfers.into_iter().map(|transfer| Ok((transfer.project.id.clone(), tx.import(transfer)?))).collect()
     })?;
     store.close()?;
-    imported.into_iter().try_for_each(|(id, Imported { endpoints, keys })| {
-        print(format_args!("Imported {}. Endpoints: {endpoints}. Keys: {keys}.\n", printable(id.as_str())))
-    })
+    for (id, Imported { endpoints, keys, left_out }) in imported {
+        print(format_args!("Imported {}. Endpoints: {endpoints}. Keys: {keys}.\n", printable(id.as_str())))?;
+        if left_out > 0 {
+            print(format_args!(
+                "Left out, since its workspace is here already: {left_out} of that one's endpoints and keys.\n"
+            ))?;
+        }
+    }
+    Ok(())
 }

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use super::{Db, Tx};
-use crate::model::{AuditNote, Author, Endpoint, Key, Owner, Profile, Project, Scope, TenantId, TokenHash, Workspace};
+use crate::model::{
+    AuditNote, Author, CatalogueEntry, Endpoint, Key, Owner, Profile, Project, Scope, TenantId, TokenHash, Workspace,
+};
 use crate::{Code, Result};
 
 pub struct Transfer {
     pub project: Project,
     own: Belongings,
     workspace: Option<(Workspace, Belongings)>,
+    /// The event types whose summaries its chat endpoints send.
+    summarized_types: Vec<CatalogueEntry>,
 }
 
 /// What a project or a workspace has of its own.
@@ -24,6 +28,8 @@ struct Belongings {
 pub struct Imported {
     pub endpoints: usize,
     pub keys: usize,
+    /// The endpoints and keys of a workspace that is here already.
+    pub left_out: usize,
 }
 
 impl Db<'_> {
@@ -34,7 +40,12 @@ impl Db<'_> {
             self.belongings(Scope::Workspace(workspace.serial)).map(|belongings| (workspace, belongings))
         };
         let workspace = workspace.map(with_belongings).transpose()?;
-        Ok(Some(Transfer { own: self.belongings(project.scope())?, project, workspace }))
+        let own = self.belongings(project.scope())?;
+        let shared = workspace.iter().flat_map(|(_, belongings)| &belongings.endpoints);
+        let has_chat = own.endpoints.iter().chain(shared).any(|(_, profile)| profile.is_chat());
+        let mut summarized_types = self.event_types(None)?;
+        summarized_types.retain(|entry| has_chat && entry.summary.is_some());
+        Ok(Some(Transfer { project, own, workspace, summarized_types }))
     }
 
     fn belongings(self, scope: Scope) -> Result<Belongings> {
@@ -49,8 +60,11 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// Endpoints and keys keep their ids. A workspace that is here already stays as it is.
-    pub fn import(&mut self, Transfer { project: old, own, workspace }: Transfer) -> Result<Imported> {
+    /// Endpoints and keys keep their ids. A workspace or an event type that is here already stays as it is.
+    pub fn import(
+        &mut self,
+        Transfer { project: old, own, workspace, summarized_types }: Transfer,
+    ) -> Result<Imported> {
         if self.project(&old.id)?.is_some() {
             return Err(Code::Conflict.error(format_args!("the project {} exists here already", old.id)));
         }
@@ -58,7 +72,10 @@ impl Tx<'_> {
         let workspace = match workspace {
             None => None,
             Some((old, belongings)) => Some(match self.workspace(&old.id)? {
-                Some(present) => present,
+                Some(present) => {
+                    imported.left_out = self.count_missing(&belongings)?;
+                    present
+                }
                 None => {
                     let workspace = self.insert_workspace(old.id, old.name)?;
                     self.take_in(belongings, &Owner::from(&workspace), &mut imported)?;
@@ -70,9 +87,26 @@ impl Tx<'_> {
         self.update_project(&project)?;
         let owner = Owner::from(&project);
         self.take_in(own, &owner, &mut imported)?;
+        for entry in summarized_types {
+            if self.event_type(&entry.name)?.is_none() {
+                self.save_event_type(&entry)?;
+            }
+        }
         let note = AuditNote::about(&owner).with("endpoints", imported.endpoints).with("keys", imported.keys);
         self.audit_change(&Author { operation: "import", key_name: None, actor: None }, &note)?;
         Ok(imported)
+    }
+
+    /// Another project of the workspace may have brought them.
+    fn count_missing(&self, belongings: &Belongings) -> Result<usize> {
+        let mut missing = 0;
+        for (endpoint, _) in &belongings.endpoints {
+            missing += usize::from(self.recipient(endpoint.id)?.is_none());
+        }
+        for (key, _) in &belongings.keys {
+            missing += usize::from(self.key(key.id)?.is_none());
+        }
+        Ok(missing)
     }
 
     fn take_in(&mut self, belongings: Belongings, owner: &Owner, imported: &mut Imported) -> Result<()> {

@@ -55,3 +55,21 @@ fn a_profile_that_differs_stops_the_whole_import() {
     new.start();
     assert!(new.items("projects.list", json!({})).is_empty());
 }
+
+#[test]
+fn chat_messages_keep_their_text_and_what_is_left_out_is_named() {
+    let (old, mut new, hook) = (Rig::new(), Rig::new(), Hook::answering(204));
+    old.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    old.call("eventTypes.save", json!({"name": "order.paid", "summary": "Someone has paid"}));
+    old.endpoint(&hook.url, json!({"profile": "slack"}));
+    old.call("endpoints.create", json!({"workspaceId": "acme", "url": hook.url}));
+    new.call("workspaces.create", json!({"id": "acme"}));
+    let snapshot = old.path("snapshot.db");
+    old.run(&["backup", "snapshot.db"], 0);
+    new.stop();
+    let printed = new.run(&["import", snapshot.to_str().unwrap(), "--project-id", "shop"], 0);
+    new.start();
+    new.publish(json!({}));
+    assert_eq!(hook.hit(1).json()["text"], "Someone has paid");
+    assert!(printed.contains("Left out, since its workspace is here already: 1 of"), "{printed}");
+}
