@@ -26,7 +26,8 @@ pub struct AuditNote {
 
 impl AuditNote {
     pub fn about(owner: &Owner) -> Self {
-        Self { owner: owner.clone(), endpoint: None, changes: Map::new() }
+        // An entry has a member for its project, but none for a workspace.
+        Self { owner: owner.clone(), endpoint: None, changes: Map::new() }.with("workspaceId", owner.own_workspace_id())
     }
 
     pub fn about_endpoint(owner: &Owner, endpoint: EndpointId) -> Self {

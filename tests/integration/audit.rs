@@ -143,3 +143,11 @@ fn entries_are_kept_for_the_retention() {
         wait_for("an entry to expire", || Some(rig.items("audit.list", json!({}))).filter(|left| left.len() < 2));
     assert_eq!(left[0]["projectId"], "recent");
 }
+
+#[test]
+fn an_entry_about_a_workspace_names_it() {
+    let rig = Rig::new();
+    rig.call("workspaces.create", json!({"id": "acme"}));
+    rig.call("sending.pause", json!({"workspaceId": "acme"}));
+    assert_eq!(rig.items("audit.list", json!({}))[0]["changes"], json!({"workspaceId": "acme", "paused": true}));
+}
