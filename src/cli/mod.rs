@@ -11,6 +11,7 @@ mod follow;
 mod import;
 mod json_lines;
 mod listen;
+mod notes;
 mod operation;
 mod question;
 mod render;

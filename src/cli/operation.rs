@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::bulk::Bulk;
 use super::flags::{Body, Flag, kebab, read_text};
-use super::{Client, follow, json_lines, print, print_error, print_json, question, render};
+use super::{Client, follow, json_lines, notes, print, print_error, print_json, question, render};
+use crate::Result;
 use crate::model::json;
 use crate::operations::{Operation, table};
-use crate::{Code, Result};
 
 /// As clap's own.
 const MISTAKE_IN_FLAGS: u8 = 2;
@@ -18,9 +18,9 @@ const MISTAKE_IN_FLAGS: u8 = 2;
 /// What a deletion takes with it, for those that ask first.
 fn deleted_by(operation: &str) -> Option<&'static str> {
     match operation {
-        "endpoints.delete" => Some("the endpoint and its deliveries"),
-        "projects.delete" => Some("the project, with its endpoints, keys, events and deliveries"),
-        "workspaces.delete" => Some("the workspace, with its own endpoints and keys"),
+        "endpoints.delete" => Some("its deliveries"),
+        "projects.delete" => Some("its endpoints, keys, events and deliveries"),
+        "workspaces.delete" => Some("its own endpoints and keys"),
         _ => None,
     }
 }
@@ -90,11 +90,17 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     let text = |name| matches.try_get_one::<String>(name).ok().flatten();
     let is_set = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
 
-    let mut body = text("input").map_or_else(|| Ok(Body::default()), |path| Body::parse(&read_text(path)?))?;
-    if let Err(error) = Flag::all(&operation.input()).iter().try_for_each(|flag| flag.add_to(&mut body, matches)) {
-        print_error(matches, error);
-        return Ok(MISTAKE_IN_FLAGS.into());
-    }
+    let read_body = || {
+        let mut body = text("input").map_or_else(|| Ok(Body::default()), |path| Body::parse(&read_text(path)?))?;
+        Flag::all(&operation.input()).iter().try_for_each(|flag| flag.add_to(&mut body, matches)).map(|()| body)
+    };
+    let mut body = match read_body() {
+        Ok(body) => body,
+        Err(error) => {
+            print_error(matches, error);
+            return Ok(MISTAKE_IN_FLAGS.into());
+        }
+    };
     if let Some(id) = text("ID") {
         body.set("id", json!(id).to_string());
     }
@@ -102,7 +108,7 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
         return follow::run(client, &body, is_set("json"));
     }
     if let Some(what) = deleted_by(operation.name).filter(|_| !is_set("yes") && question::can_ask()) {
-        question::confirm(&format!("delete {what}"))?;
+        question::confirm(&format!("delete {}, with {what}", body.get("id").unwrap_or_default()))?;
     }
     let is_export = operation.name == "projects.export";
     let bulk = Bulk::of(operation.name);
@@ -122,30 +128,15 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
         print(bulk.describe(&body, &answer)?)?;
     } else if split(operation).0 == "sending" {
         print(render::sending(&answer))?;
-        let is_still_paused = json::Lookups::new(&answer).scalar("/pausedAt").is_some_and(Value::is_string);
-        if operation.name == "sending.resume" && is_still_paused {
-            eprintln!("note: that pause is of the workspace or the instance, and only its own resume ends it");
-        }
     } else {
         print(render::answer(&answer))?;
-        if lists_unknown_project(client, &body, &answer) {
-            eprintln!("note: no project has that id");
-        }
     }
-    let number = |pointer| json::Lookups::new(&answer).scalar(pointer).and_then(Value::as_u64);
-    if operation.name == "events.publish" && !is_set("json") && number("/deliveries") == Some(0) {
-        eprintln!("note: it is stored, but no endpoint of that project takes it");
+    if !is_set("json") {
+        notes::about(client, operation.name, &body, &answer).iter().for_each(|note| eprintln!("note: {note}"));
     }
-    let failed_test = operation.name == "endpoints.test" && !matches!(number("/status"), Some(200..=299));
+    let status = json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64);
+    let failed_test = operation.name == "endpoints.test" && !matches!(status, Some(200..=299));
     Ok(if failed_test { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-/// The API lists nothing for a project that is not used yet, and so also for a mistyped one.
-fn lists_unknown_project(client: &Client, body: &Body, answer: &str) -> bool {
-    let is_empty = json::members(answer).is_some_and(|members| json::find(&members, "items") == Some("[]"));
-    let Some(id) = body.get("projectId").filter(|_| is_empty) else { return false };
-    // Any viewer may make this call, and it fails for such a project.
-    client.post("sending.status", &format!("{{\"projectId\":{id}}}")).is_err_and(|error| error.code == Code::NotFound)
 }
 
 /// One answer whose lists hold the items of all pages.

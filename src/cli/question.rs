@@ -6,7 +6,7 @@ use super::render::printable;
 use crate::error::Context;
 use crate::{Code, Result};
 
-/// A script is never asked.
+/// Whether someone can see a question and reply.
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }

@@ -289,6 +289,9 @@ fn likely_mistakes_are_named() {
     assert!(run(&rig, "events publish-batch --file events.json", 1).contains("one JSON object on each line"));
     for (project, is_noted) in [("shpo", true), ("shop", false)] {
         let printed = run(&rig, &format!("deliveries list --project-id {project}"), 0);
-        assert_eq!(printed.contains("no project has that id"), is_noted, "{printed}");
+        assert_eq!(printed.contains("no such project"), is_noted, "{printed}");
     }
+    assert!(run(&rig, "endpoints list --workspace-id amce", 0).contains("no such workspace"));
+    rig.call("workspaces.create", json!({"id": "acme"}));
+    assert!(run(&rig, "deliveries cancel-matching --workspace-id acme", 0).contains("not those of its projects"));
 }
