@@ -34,7 +34,7 @@ use crate::memory;
 use crate::metrics::Metrics;
 use crate::model::{Period, TokenHash, new_token};
 use crate::notifier::Notifier;
-use crate::operations::{App, Quotas};
+use crate::operations::{App, OpenPages, Quotas};
 use crate::outbox::{self, Outbox};
 use crate::store::file::{Lock, folder_of};
 use crate::store::{Store, WRITING_DEFERRED};
@@ -101,10 +101,21 @@ impl Daemon {
         let start_dispatcher = || Dispatcher::start(store.clone(), sender.clone(), notifier.clone(), max_in_flight);
         let dispatcher = (!paused).then(start_dispatcher).transpose()?;
         let admin_key = TokenHash::of(&admin.key);
-        let quotas = Quotas::default();
+        let (quotas, open_pages) = (Quotas::default(), OpenPages::default());
         let page = config.page.clone();
-        let app =
-            Arc::new(App { dispatcher, store, sender, notifier, clock, metrics, public_url, admin_key, quotas, page });
+        let app = Arc::new(App {
+            dispatcher,
+            store,
+            sender,
+            notifier,
+            clock,
+            metrics,
+            public_url,
+            admin_key,
+            quotas,
+            open_pages,
+            page,
+        });
 
         let mut background = Background::default();
         background.spawn("file-watch", &app, file_watch::run)?;

@@ -103,6 +103,9 @@ pub struct Settings {
     /// Kept only for an endpoint with a `uid`, so that `apply` cannot bring one back.
     #[serde(default, skip_serializing_if = "FormerSecrets::is_empty")]
     pub former_secrets: FormerSecrets,
+    /// Whether it has ever had a profile whose URLs are secret, and one whose URLs are not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_secret_url: bool,
 }
 
 /// Hashes of the latest secrets that rotations have replaced, oldest first.
@@ -164,6 +167,7 @@ impl Settings {
             tls: None,
             saved_by_link: SavedByLink::default(),
             former_secrets: FormerSecrets::default(),
+            had_secret_url: false,
         }
     }
 }

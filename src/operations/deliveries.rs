@@ -11,7 +11,7 @@ use super::scope::reachable;
 use super::selection::{Selection, selecting_input};
 use super::{ById, Call, Handler};
 use crate::model::{
-    Attempt, AuditNote, Caller, Canceller, Counts, Delivery, DeliveryId, DeliveryStatus, EndpointId, Envelope, EventId,
+    Attempt, AuditNote, Caller, Canceller, Counts, Delivery, DeliveryId, DeliveryStatus, EndpointId, EventId,
 };
 use crate::model::{Fault, Need, Now, Reason, Recipient, Serial, TenantId, Time};
 pub use crate::store::HISTORY_HOURS;
@@ -145,20 +145,22 @@ pub struct Detail {
     /// By this caller. It is for the page.
     #[serde(skip)]
     pub is_replayable: bool,
+    /// The numbers of those whose URL and response this caller may not see. It is for the page too.
+    #[serde(skip)]
+    pub hidden_attempts: Vec<u32>,
 }
 
 fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
+    let mut hidden_attempts = Vec::new();
     let (delivery, source, history) = call.read(|db| {
-        let (delivery, Recipient { endpoint, profile }) = own(db, call.caller, id)?;
+        let (delivery, recipient) = own(db, call.caller, id)?;
         let format = db.job(id)?.format;
         let mut history = db.history(id)?;
-        // The endpoint's profile may have changed since the delivery was made, and a template can be for a chat.
-        let may_be_secret = |attempt: &&mut Attempt| {
-            let is_former_url = attempt.url.as_ref() != Some(&endpoint.settings.url);
-            profile.secret_url || format.envelope.is_chat() || (format.envelope == Envelope::Template && is_former_url)
-        };
-        if chat_url::is_hidden_from(call.caller) {
-            history.iter_mut().filter(may_be_secret).for_each(chat_url::hide_in);
+        for attempt in &mut history {
+            if chat_url::is_hidden_from(call.caller) && chat_url::is_secret_in(attempt, &recipient) {
+                chat_url::hide_in(attempt);
+                hidden_attempts.push(attempt.number);
+            }
         }
         let source = if delivery.is_erased { None } else { Some((format, db.event_to_send(delivery.event)?)) };
         Ok((delivery, source, history))
@@ -169,7 +171,7 @@ fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
         Err(error) => return Err(error),
     };
     let is_replayable = check_replayable(call.caller, &delivery).is_ok();
-    Ok(Detail { delivery: view(delivery, call.now()), body, render_error, history, is_replayable })
+    Ok(Detail { delivery: view(delivery, call.now()), body, render_error, history, is_replayable, hidden_attempts })
 }
 
 /// A link's user cannot mend a template, and the text may quote data that the template leaves out.
@@ -236,11 +238,12 @@ fn cancel(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Cancelled> {
             false => Err(Code::Conflict.error("the delivery is finished already").at("id")),
         }
     })?;
-    let in_flight = match &call.app.dispatcher {
+    let is_being_sent = match &call.app.dispatcher {
         // A dispatcher that does not answer cannot rule it out.
         Some(dispatcher) => dispatcher.is_still_sending(delivery.endpoint_id, id).unwrap_or(true),
         None => false,
     };
+    let in_flight = is_being_sent || call.app.open_pages.holds(delivery.endpoint_id, id);
     // The attempt may have been recorded just now.
     let current = call.read(|db| db.delivery(id))?.map(|current| view(current, call.now()));
     Ok(Cancelled { delivery: current.unwrap_or(delivery), in_flight })

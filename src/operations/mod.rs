@@ -17,6 +17,7 @@ mod keys;
 mod links;
 pub mod matching;
 pub mod notifications;
+mod open_pages;
 pub mod openapi;
 pub mod page;
 pub mod paging;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 
 pub use auth::SESSION_TIME;
 pub use call::{Call, Handler};
+pub use open_pages::OpenPages;
 pub use quota::Quotas;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,7 @@ pub struct App {
     /// The key in the admin file.
     pub admin_key: TokenHash,
     pub quotas: Quotas,
+    pub open_pages: OpenPages,
     pub page: crate::config::Page,
 }
 

@@ -56,14 +56,23 @@ fn save(call: &Call<'_>, input: Derivation) -> Result<Profile> {
         let old = tx.profile(&profile.name)?;
         if let Some(old) = &old {
             check_replacement(**tx, old, &profile)?;
-            if profile.secret_url && !old.secret_url {
-                tx.endpoints_using(&old.name)?.into_iter().try_for_each(|id| chat_url::hide_in_audit_log(tx, id))?;
+            if profile.secret_url != old.secret_url {
+                hide_past_urls(tx, old)?;
             }
         }
         tx.save_profile(&profile)?;
         let note = AuditNote::about(&Owner::INSTANCE).with_differences(&json!(old.unwrap_or(base)), &json!(profile));
         mark_default(tx, profile, default, note)
     })
+}
+
+fn hide_past_urls(tx: &mut Tx<'_>, profile: &Profile) -> Result<()> {
+    for id in tx.endpoints_using(&profile.name)? {
+        let Some(Recipient { mut endpoint, .. }) = tx.recipient(id)? else { continue };
+        chat_url::hide_past_urls(tx, &mut endpoint)?;
+        tx.update_endpoint(&endpoint)?;
+    }
+    Ok(())
 }
 
 /// Refuses what would break the endpoints that use the profile.

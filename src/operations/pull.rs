@@ -66,18 +66,23 @@ pub fn pull(app: &App, recipient: &Recipient, input: Pull) -> Result<Pulled> {
     let after = input.after.map_or(Ok(Serial::MIN), |text| parse_cursor(&recipient.endpoint, &text))?;
     let _permit = app.quotas.reads.acquire(scope)?;
     let weight = Weight::Heavy(Turn::Owner(scope.serial()));
+    let fetched = app.open_pages.acknowledged_at(id, after);
     // A receiver that polls an empty queue costs no write.
-    if !app.store.read(|db| db.first_entries(id, after, 1))?.is_empty() {
-        app.store.write_as(weight, move |tx| tx.acknowledge(id, after, MAX_LIMIT))?;
+    if !fetched.is_empty() || !app.store.read(|db| db.first_entries(id, after, 1))?.is_empty() {
+        app.store.write_as(weight, move |tx| tx.acknowledge(id, after, MAX_LIMIT, fetched))?;
+        app.open_pages.close(id);
     }
     let deadline = Instant::now() + PAGE_TIME;
     loop {
         let front = if app.dispatcher.is_some() { app.store.read(|db| front(db, id, limit))? } else { Vec::new() };
-        let Rendered { items, last, failed } = render(front, deadline)?;
+        let Rendered { items, deliveries, last, failed } = render(front, deadline)?;
         // An empty page would say that nothing waits, though others may stand behind those that failed.
         let looks_further = items.is_empty() && !failed.is_empty() && Instant::now() < deadline;
         // Before the answer, since its cursor would mark them delivered.
         fail(app, id, weight, failed)?;
+        if let Some(last) = last {
+            app.open_pages.open(id, last, deliveries);
+        }
         if !looks_further {
             return Ok(Pulled { items, next: cursor(&recipient.endpoint, last.unwrap_or(after)) });
         }
@@ -127,6 +132,8 @@ enum Failure {
 #[derive(Default)]
 struct Rendered {
     items: Vec<Item>,
+    /// One for each item.
+    deliveries: Vec<DeliveryId>,
     /// The position of the last item.
     last: Option<Serial>,
     failed: Vec<(QueueEntry, Failure)>,
@@ -144,6 +151,7 @@ fn render(front: Vec<Queued>, deadline: Instant) -> Result<Rendered> {
             Ok(Ok(body)) => {
                 bytes += body.get().len();
                 page.items.push(Item { id: event.id, kind: event.kind.clone(), body });
+                page.deliveries.push(entry.delivery);
                 page.last = Some(entry.position);
             }
             Ok(Err(_)) => page.failed.push((entry, Failure::Damage)),

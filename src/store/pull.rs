@@ -1,5 +1,7 @@
 //! The queue of a pull endpoint, whose receiver fetches it in order.
 
+use std::collections::HashSet;
+
 use super::{Db, Tx};
 use crate::Result;
 use crate::model::{DeliveryId, DeliveryState, EndpointId, Serial};
@@ -29,14 +31,29 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// Marks as delivered what is unfinished up to `last`, which is at most the `most` of one page.
-    pub fn acknowledge(&mut self, endpoint: EndpointId, last: Serial, most: u32) -> Result<()> {
+    /// So are those of `fetched` that were cancelled too late.
+    pub fn acknowledge(
+        &mut self,
+        endpoint: EndpointId,
+        last: Serial,
+        most: u32,
+        fetched: Vec<DeliveryId>,
+    ) -> Result<()> {
+        let mut finished_meanwhile: HashSet<_> = fetched.into_iter().collect();
         let sql =
             "UPDATE deliveries SET state = ?2, finished_at = ?3, due_at = NULL, position = NULL WHERE serial = ?1";
         for entry in self.first_entries(endpoint, last, most)? {
             self.run(sql, (entry.delivery, DeliveryState::Delivered, self.now.time))?;
+            finished_meanwhile.remove(&entry.delivery);
             let tally = self.tally(endpoint);
             tally.unfinished -= 1;
             tally.succeeded += 1;
+        }
+        let sql = "UPDATE deliveries SET state = 'delivered', finished_at = ?2, cancelled_by = NULL
+                   WHERE serial = ?1 AND state = 'cancelled'";
+        for delivery in finished_meanwhile {
+            let changed = self.run(sql, (delivery, self.now.time))?;
+            self.tally(endpoint).succeeded += changed as i64;
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ impl Page {
         match attempt.response.as_deref() {
             _ if attempt.succeeded() => Some("The response to a successful attempt is not kept."),
             None if self.detail.body.is_empty() => Some("The response was erased."),
-            None if self.endpoint.profile.secret_url && !self.shell.user.may_change => {
+            None if self.detail.hidden_attempts.contains(&attempt.number) => {
                 Some("A chat service's response is shown only to those who can change the endpoint.")
             }
             None => Some("The response was not kept."),

@@ -171,3 +171,18 @@ fn a_damaged_payload_fails_alone() {
     rig.start();
     assert_eq!((pull(&rig, &endpoint, "", 1).0, rig.deliveries(&endpoint, "failed").len()), (vec![3], 2));
 }
+
+#[test]
+fn a_delivery_that_was_fetched_before_its_cancel_is_delivered_once_acknowledged() {
+    let rig = Rig::new();
+    let endpoint = pull_endpoint(&rig, json!({}));
+    (1..=2).for_each(|number| drop(publish(&rig, number)));
+    let (_, next) = pull(&rig, &endpoint, "", 1);
+    let [unseen, fetched] = rig.deliveries(&endpoint, "pending").try_into().unwrap();
+    let in_flight = [&fetched, &unseen].map(|delivery| rig.on("deliveries.cancel", delivery)["inFlight"].take());
+    assert_eq!(in_flight, [true, false]);
+    assert!(pull(&rig, &endpoint, &next, 10).0.is_empty());
+    let status = [&fetched, &unseen].map(|delivery| rig.on("deliveries.get", delivery)["status"].take());
+    assert_eq!(status, ["delivered", "cancelled"]);
+    assert_eq!(rig.on("endpoints.get", &endpoint)["queued"], 0);
+}

@@ -1,7 +1,7 @@
 //! A chat service's URL is its credential: whoever has it can post. Those who can only look see its host.
 
 use crate::Result;
-use crate::model::{Attempt, Caller, EndpointId, Need};
+use crate::model::{Attempt, Caller, Endpoint, Need, Recipient};
 use crate::store::Tx;
 
 pub fn host_only(url: &str) -> String {
@@ -10,6 +10,11 @@ pub fn host_only(url: &str) -> String {
 
 pub fn is_hidden_from(caller: &Caller) -> bool {
     caller.require(Need::ChangeEndpoints).is_err()
+}
+
+pub fn is_secret_in(attempt: &Attempt, Recipient { endpoint, profile }: &Recipient) -> bool {
+    let is_past_url = attempt.url.as_ref() != Some(&endpoint.settings.url);
+    profile.secret_url || (endpoint.settings.had_secret_url && is_past_url)
 }
 
 /// A redirect or an error page may repeat the path, so those go too.
@@ -24,9 +29,11 @@ pub fn audited(is_secret: bool, url: &str) -> String {
     if is_secret { host_only(url) } else { url.to_owned() }
 }
 
-/// For an endpoint whose URL becomes secret, by a change of its profile.
-pub fn hide_in_audit_log(tx: &mut Tx<'_>, endpoint: EndpointId) -> Result<()> {
-    tx.edit_audit_log(endpoint, |changes| {
+/// For an endpoint whose URL becomes secret, or ceases to be, by a change of its profile. Its URLs so far stay
+/// hidden. The caller saves it.
+pub fn hide_past_urls(tx: &mut Tx<'_>, endpoint: &mut Endpoint) -> Result<()> {
+    endpoint.settings.had_secret_url = true;
+    tx.edit_audit_log(endpoint.id, |changes| {
         let sides = changes.get_mut("url").and_then(|url| url.as_object_mut());
         for side in sides.into_iter().flat_map(|sides| sides.values_mut()) {
             if let Some(url) = side.as_str() {

@@ -111,9 +111,6 @@ fn find_and_change<T: Send + 'static>(
         // Two changes never share a time, so that `ifUpdatedAt` can tell them apart.
         recipient.endpoint.updated_at = tx.now.time.max(before.endpoint.updated_at + Period(1));
         tx.update_endpoint(&recipient.endpoint)?;
-        if recipient.profile.secret_url && !before.profile.secret_url {
-            chat_url::hide_in_audit_log(tx, id)?;
-        }
         let note = note_change(&before, &recipient);
         Ok(((view(**tx, caller, recipient, &public_url, tx.now)?, extra), note))
     })
@@ -277,6 +274,9 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
         endpoint.settings = input.changes().apply(settings, new_profile.as_ref().unwrap_or(profile))?;
         if let Some(new) = new_profile {
             profile::check_change(endpoint, profile, &new, tx.now.time)?;
+            if new.secret_url != profile.secret_url {
+                chat_url::hide_past_urls(tx, endpoint)?;
+            }
             endpoint.profile = new.name.clone();
             *profile = new;
         }

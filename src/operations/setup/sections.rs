@@ -154,7 +154,7 @@ fn stored_endpoint(db: Db<'_>, entry: &Entry) -> Result<Option<Entry>> {
     };
     let Some(Recipient { endpoint, profile }) = db.recipient(id)? else { return Ok(None) };
     Entry::of(&endpoint.settings)?
-        .filter(|name| !["savedByLink", "formerSecrets"].contains(&name))
+        .filter(|name| !["savedByLink", "formerSecrets", "hadSecretUrl"].contains(&name))
         .with("id", id)?
         .with("profile", &endpoint.profile)?
         .with("pull", endpoint.kind == EndpointKind::Pull)?

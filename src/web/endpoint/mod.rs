@@ -50,7 +50,7 @@ impl Endpoint {
 
     /// A chat service checks no signature.
     pub fn has_secret(&self) -> bool {
-        self.is_pull() || !self.profile.secret_url
+        self.is_pull() || !self.profile.is_chat()
     }
 
     /// The badge's class and text.

@@ -124,6 +124,9 @@ fn a_chat_services_answer_does_not_show_its_url_even_after_a_change_of_profile()
     rig.on("endpoints.disable", &endpoint);
     rig.call("endpoints.update", json!({"id": endpoint["id"], "url": hook.url, "profile": "standard"}));
     assert!(!rig.as_new(json!({"role": "viewer"})).on("deliveries.get", &delivery).to_string().contains("TOKEN"));
+    let mut guest = Browser::by_link(&rig, &rig, json!({"readOnly": true}));
+    let page = guest.get(&format!("/ui/deliveries/{}?project=shop", delivery["id"].text())).2;
+    assert!(page.contains("is shown only to those who can change"));
 }
 
 #[test]
@@ -162,6 +165,16 @@ fn a_chat_url_stays_hidden_under_a_template_and_after_its_endpoint_is_gone() {
     rig.call("profiles.save", json!({"name": "alerts", "extends": "standard"}));
     let by_profile = rig.endpoint(&url, json!({"profile": "alerts"}));
     rig.call("profiles.save", json!({"name": "alerts", "extends": "standard", "envelope": "discord"}));
+    rig.publish(json!({}));
+    let delivery = rig.latest(&by_update, "delivered", 1);
+    rig.call("endpoints.update", json!({"id": by_update["id"], "url": hook.url, "profile": "standard"}));
+    assert!(is_hidden(viewer.on("deliveries.get", &delivery)));
+    rig.call("profiles.save", json!({"name": "alerts", "extends": "slack", "envelope": "raw"}));
+    rig.publish(json!({}));
+    rig.drain(&by_profile);
+    let delivery = rig.deliveries(&by_profile, "delivered").remove(0);
+    rig.call("endpoints.update", json!({"id": by_profile["id"], "url": hook.url, "profile": "standard"}));
+    assert!(is_hidden(viewer.on("deliveries.get", &delivery)));
     rig.on("endpoints.delete", &by_update);
     rig.on("endpoints.delete", &by_profile);
     assert!(is_hidden(viewer.call("audit.list", json!({}))));
