@@ -53,9 +53,9 @@ fn check(source: &str, yields: Yield) -> Result<()> {
     // The samples lack the members that real data has. A string in their place is valid as a name and as a value,
     // and shows up quotes around a `{{ value }}`.
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-    environment.set_formatter(|out, state, value| match value.is_undefined() {
-        true => values::write(out, state, &Value::from("")),
-        false => values::write(out, state, value),
+    environment.set_formatter(move |out, state, value| match value.is_undefined() {
+        true => values::write(out, state, &Value::from(""), yields),
+        false => values::write(out, state, value, yields),
     });
     let [first, second] = SAMPLE_DATA.map(sample);
     let trial = |event| try_sample(&environment, yields, event, source.contains("data"));

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::Duration;
 
-use minijinja::{AutoEscape, Environment, ErrorKind, State, Value};
+use minijinja::{AutoEscape, Environment, ErrorKind, HtmlEscape, State, Value};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use values::{to_json, to_text};
@@ -35,6 +35,19 @@ const LIGHT_NESTING: usize = 200;
 /// A body may be this long, and so many times as long as `data` besides.
 const BODY_BYTES: usize = 256 << 10;
 const BODY_BYTES_PER_DATA_BYTE: usize = 3;
+
+type Escape = fn(&str) -> String;
+/// MiniJinja's own `escape` marks its result as ready to write, which a body takes for JSON.
+const ESCAPES: [(&str, Escape); 4] = [
+    ("slack", chat::escape_for_slack),
+    ("discord", chat::escape_for_discord),
+    ("escape", escape_for_html),
+    ("e", escape_for_html),
+];
+
+fn escape_for_html(text: &str) -> String {
+    HtmlEscape(text).to_string()
+}
 
 impl Template {
     /// The error is `Invalid` if the template fails on this event, as it always will.
@@ -60,11 +73,9 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
     let mut environment = Environment::new();
     environment.set_debug(false);
     environment.set_fuel(Some(if is_shallow(source) { LIGHT_FUEL } else { HEAVY_FUEL }));
-    environment.set_auto_escape_callback(move |_| match yields {
-        Yield::Json => AutoEscape::Json,
-        Yield::Text => AutoEscape::None,
-    });
-    environment.set_formatter(values::write);
+    // Our formatter writes the JSON. MiniJinja's escaping would also quote the operands of `~`.
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_formatter(move |out, state, value| values::write(out, state, value, yields));
     // MiniJinja's own would round numbers, and pay for a list's text only once all of it is in memory.
     environment.add_filter("tojson", |state: &State<'_, '_>, value: &Value| {
         to_json(state, value).map(Value::from_safe_string)
@@ -77,9 +88,7 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
         if is_missing { other.unwrap_or_else(|| "".into()) } else { value }
     });
     environment.remove_filter("pprint");
-    for (name, escape) in
-        [("slack", chat::escape_for_slack as fn(&str) -> String), ("discord", chat::escape_for_discord)]
-    {
+    for (name, escape) in ESCAPES {
         environment.add_filter(name, move |state: &State<'_, '_>, value: &Value| {
             to_text(state, value).map(|text| escape(&text))
         });

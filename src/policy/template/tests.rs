@@ -28,6 +28,14 @@ fn each_value_is_written_as_json() {
 }
 
 #[test]
+fn the_results_of_tojson_and_of_html_escaping_are_text_like_any_other() {
+    let data = r#"{"name": "<i>&"}"#;
+    assert_eq!(body("{{ 'Data: ' ~ (data | tojson) }}", data), r#""Data: {\"name\": \"<i>&\"}""#);
+    assert_eq!(body("{{ '<b>' ~ (data.name | e) }}", data), r#""<b>&lt;i&gt;&amp;""#);
+    assert_eq!(body("{{ data.name | escape }}", data), r#""&lt;i&gt;&amp;""#);
+}
+
+#[test]
 fn numbers_keep_their_spelling_wherever_they_are_put() {
     let long = "1234567890123456789012345678901234567890123";
     let numbers = format!("[9007199254740993,19.90,1e3,1e999,0.10000000000000001,0.1,{long}0,{long}1,-0.0,1e-999]");

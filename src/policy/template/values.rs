@@ -8,11 +8,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
-use minijinja::{AutoEscape, Error, ErrorKind, Output, State, Value};
+use minijinja::{Error, ErrorKind, Output, State, Value};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
-use crate::model::{Event, TenantId, json};
+use crate::model::{Event, TenantId, Yield, json};
 
 pub const VARIABLES: [&str; 8] =
     ["id", "type", "timestamp", "projectId", "workspaceId", "subject", "apiVersion", "data"];
@@ -139,8 +139,8 @@ impl Object for Part {
 }
 
 /// What `{{ value }}` writes: JSON in a body, and text in a summary.
-pub fn write(out: &mut Output<'_>, state: &mut State<'_, '_>, value: &Value) -> Result<(), Error> {
-    if *state.auto_escape() == AutoEscape::None || value.is_safe() {
+pub fn write(out: &mut Output<'_>, state: &mut State<'_, '_>, value: &Value, yields: Yield) -> Result<(), Error> {
+    if yields == Yield::Text || value.is_safe() {
         return Ok(out.write_str(&to_text(state, value)?)?);
     }
     write_json(out, state, value)
