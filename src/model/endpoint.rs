@@ -170,6 +170,14 @@ impl Settings {
             had_secret_url: false,
         }
     }
+
+    /// No types stand for all but the notifications.
+    pub fn subscribes_to(&self, kind: &str) -> bool {
+        match self.event_types.as_slice() {
+            [] => !kind.starts_with(super::NOTIFICATION_PREFIX),
+            patterns => patterns.iter().any(|pattern| pattern.matches(kind)),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

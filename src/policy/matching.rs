@@ -5,10 +5,9 @@ use crate::model::{Endpoint, EndpointState, Lookups, NOTIFICATION_PREFIX, Scope}
 /// Whether an event in the endpoint's scope, of this type and with this payload, gets a delivery to it.
 pub fn wants(endpoint: &Endpoint, kind: &str, payload: &mut Lookups<'_>) -> bool {
     let is_notification = kind.starts_with(NOTIFICATION_PREFIX);
-    let wants_type = match endpoint.settings.event_types.as_slice() {
-        _ if endpoint.owner.scope == Scope::Instance => is_notification,
-        [] => !is_notification,
-        patterns => patterns.iter().any(|pattern| pattern.matches(kind)),
+    let wants_type = match endpoint.owner.scope {
+        Scope::Instance => is_notification,
+        _ => endpoint.settings.subscribes_to(kind),
     };
     endpoint.state != EndpointState::Retired
         && wants_type

@@ -42,9 +42,10 @@ impl Db<'_> {
         let workspace = workspace.map(with_belongings).transpose()?;
         let own = self.belongings(project.scope())?;
         let shared = workspace.iter().flat_map(|(_, belongings)| &belongings.endpoints);
-        let has_chat = own.endpoints.iter().chain(shared).any(|(_, profile)| profile.is_chat());
+        let chats: Vec<_> = own.endpoints.iter().chain(shared).filter(|(_, profile)| profile.is_chat()).collect();
+        let is_sent_to_chat = |kind: &str| chats.iter().any(|(endpoint, _)| endpoint.settings.subscribes_to(kind));
         let mut summarized_types = self.event_types(None)?;
-        summarized_types.retain(|entry| has_chat && entry.summary.is_some());
+        summarized_types.retain(|entry| entry.summary.is_some() && is_sent_to_chat(&entry.name));
         Ok(Some(Transfer { project, own, workspace, summarized_types }))
     }
 

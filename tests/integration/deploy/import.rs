@@ -61,7 +61,8 @@ fn chat_messages_keep_their_text_and_what_is_left_out_is_named() {
     let (old, mut new, hook) = (Rig::new(), Rig::new(), Hook::answering(204));
     old.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
     old.call("eventTypes.save", json!({"name": "order.paid", "summary": "Someone has paid"}));
-    old.endpoint(&hook.url, json!({"profile": "slack"}));
+    old.call("eventTypes.save", json!({"name": "internal", "summary": "Of another project"}));
+    old.endpoint(&hook.url, json!({"profile": "slack", "eventTypes": ["order.*"]}));
     old.call("endpoints.create", json!({"workspaceId": "acme", "url": hook.url}));
     new.call("workspaces.create", json!({"id": "acme"}));
     let snapshot = old.path("snapshot.db");
@@ -71,5 +72,6 @@ fn chat_messages_keep_their_text_and_what_is_left_out_is_named() {
     new.start();
     new.publish(json!({}));
     assert_eq!(hook.hit(1).json()["text"], "Someone has paid");
+    assert_eq!(new.items("eventTypes.list", json!({})).len(), 1);
     assert!(printed.contains("Left out, since its workspace is here already: 1 of"), "{printed}");
 }
