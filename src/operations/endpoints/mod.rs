@@ -121,9 +121,10 @@ fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
     let has_new_value = |(name, value)| old.headers.get(name).is_some_and(|old| old != value);
     let secret_url = before.profile.secret_url || after.profile.secret_url;
     let has_new_secret_url = secret_url && old.url != new.url;
+    let hides_old_url = secret_url || (old.had_secret_url && old.url != new.url);
     let has_new_credentials = has_new_secret_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
     AuditNote::about_endpoint(&after.endpoint.owner, after.endpoint.id)
-        .with_differences(&audited(&before.endpoint, secret_url), &audited(&after.endpoint, secret_url))
+        .with_differences(&audited(&before.endpoint, hides_old_url), &audited(&after.endpoint, secret_url))
         .with("headerValuesChanged", new.headers.iter().any(has_new_value).then_some(true))
         .with("credentialsChanged", has_new_credentials.then_some(true))
 }
@@ -300,7 +301,8 @@ fn delete(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<Deleted> {
     let deleted = call.change(move |tx, caller| {
         let Recipient { endpoint, profile } = own(**tx, caller, id)?;
         tx.delete_endpoint(id)?;
-        let url = json!({"from": chat_url::audited(profile.secret_url, &endpoint.settings.url), "to": null});
+        let is_secret = profile.secret_url || endpoint.settings.had_secret_url;
+        let url = json!({"from": chat_url::audited(is_secret, &endpoint.settings.url), "to": null});
         Ok((DELETED, AuditNote::about_endpoint(&endpoint.owner, id).with("url", url)))
     })?;
     call.app.sender.egress.forget_token(id);
@@ -322,7 +324,7 @@ fn rotate(call: &Call<'_>, input: Rotate) -> Result<View> {
     let (view, secret) = change(call, input.id, move |tx, Recipient { endpoint, profile }| {
         let overlap = profile.overlap_for(input.overlap)?;
         if endpoint.secrets.overlap(tx.now.time).is_some() && overlap > Period::ZERO {
-            let problem = "the last rotation's old secret still signs; retire it first, or give \"0s\" to retire both";
+            let problem = "the last rotation's old secret still signs; call endpoints.endOverlap first, or give \"0s\" to retire both";
             return Err(Code::Conflict.error(problem).at("overlap"));
         }
         let old = endpoint.secrets.current.clone();

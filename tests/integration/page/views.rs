@@ -167,7 +167,8 @@ fn a_chat_url_stays_hidden_under_a_template_and_after_its_endpoint_is_gone() {
     rig.call("profiles.save", json!({"name": "alerts", "extends": "standard", "envelope": "discord"}));
     rig.publish(json!({}));
     let delivery = rig.latest(&by_update, "delivered", 1);
-    rig.call("endpoints.update", json!({"id": by_update["id"], "url": hook.url, "profile": "standard"}));
+    rig.call("endpoints.update", json!({"id": by_update["id"], "profile": "standard"}));
+    rig.call("endpoints.update", json!({"id": by_update["id"], "url": hook.url}));
     assert!(is_hidden(viewer.on("deliveries.get", &delivery)));
     rig.call("profiles.save", json!({"name": "alerts", "extends": "slack", "envelope": "raw"}));
     rig.publish(json!({}));
