@@ -1,4 +1,4 @@
-//! What a person should be told beside an answer that is right, but may not be what they meant.
+//! What a person should be told beside a call that is valid, but may not be what they meant.
 
 use serde_json::Value;
 
@@ -7,21 +7,40 @@ use super::flags::Body;
 use crate::Code;
 use crate::model::json;
 
-pub fn about(client: &Client, operation: &str, body: &Body, answer: &str) -> Vec<String> {
+/// These come before the call, and so before any question.
+pub fn on_input(operation: &str, body: &Body) -> Vec<&'static str> {
+    let is_endpoint = operation.starts_with("endpoints.");
+    let notes = [
+        (
+            operation.starts_with("deliveries.") && body.get("workspaceId").is_some(),
+            "--workspace-id selects the workspace's own endpoints, not those of its projects; its key selects both",
+        ),
+        (is_endpoint && body.get("eventTypes") == Some("[]"), "with no event types, it gets every event"),
+        (
+            is_endpoint && body.get("filter").is_some_and(|filter| filter.contains("\"/data/")),
+            "pointers begin inside `data`, so `/data/…` is a member of it that is also called `data`",
+        ),
+    ];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+}
+
+pub fn on_answer(client: &Client, operation: &str, body: &Body, answer: &str) -> Option<String> {
     let mut members = json::Lookups::new(answer);
     let note = match operation {
         "events.publish" if members.scalar("/deliveries").is_some_and(|count| count == 0) => {
-            Some("it is stored, but no endpoint of that project takes it")
+            "it is stored, but no endpoint of that project takes it"
         }
         "sending.resume" if members.scalar("/pausedAt").is_some_and(Value::is_string) => {
-            Some("that pause is of the workspace or the instance, and only its own resume ends it")
+            "that pause is of the workspace or the instance, and only its own resume ends it"
         }
-        _ if operation.starts_with("deliveries.") && body.get("workspaceId").is_some() => Some(
-            "--workspace-id selects the workspace's own endpoints, not those of its projects; its key selects both",
-        ),
-        _ => None,
+        "endpoints.update" | "endpoints.retryNow"
+            if members.scalar("/disabledReason").is_some_and(Value::is_string) =>
+        {
+            "it is disabled, so its deliveries are held until `hooklite endpoints enable`"
+        }
+        _ => return unknown_owner(client, body, answer),
     };
-    unknown_owner(client, body, answer).into_iter().chain(note.map(str::to_owned)).collect()
+    Some(note.to_owned())
 }
 
 /// The API lists nothing for a project or a workspace that is not used yet, and so also for a mistyped one.

@@ -78,7 +78,12 @@ fn command(operation: &Operation) -> Command {
         }
         _ => {}
     }
-    named(split(operation).1).about(operation.summary).args(flags.iter().map(|flag| flag.arg(&suppliers))).args(extras)
+    let arg = |flag: &Flag| {
+        // Most commands call a project's id so.
+        let is_project_id = split(operation).0 == "projects" && flag.member() == "id";
+        flag.arg(&suppliers).aliases(is_project_id.then_some("project-id"))
+    };
+    named(split(operation).1).about(operation.summary).args(flags.iter().map(arg)).args(extras)
 }
 
 pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
@@ -103,6 +108,9 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     };
     if let Some(id) = text("ID") {
         body.set("id", json!(id).to_string());
+    }
+    if !is_set("json") {
+        notes::on_input(operation.name, &body).iter().for_each(|note| eprintln!("note: {note}"));
     }
     if is_set("follow") {
         return follow::run(client, &body, is_set("json"));
@@ -131,8 +139,10 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     } else {
         print(render::answer(&answer))?;
     }
-    if !is_set("json") {
-        notes::about(client, operation.name, &body, &answer).iter().for_each(|note| eprintln!("note: {note}"));
+    if !is_set("json")
+        && let Some(note) = notes::on_answer(client, operation.name, &body, &answer)
+    {
+        eprintln!("note: {note}");
     }
     let status = json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64);
     let failed_test = operation.name == "endpoints.test" && !matches!(status, Some(200..=299));

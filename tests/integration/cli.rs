@@ -295,3 +295,15 @@ fn likely_mistakes_are_named() {
     rig.call("workspaces.create", json!({"id": "acme"}));
     assert!(run(&rig, "deliveries cancel-matching --workspace-id acme", 0).contains("not those of its projects"));
 }
+
+#[test]
+fn an_endpoint_that_may_not_get_what_was_meant_has_a_note() {
+    let rig = Rig::new();
+    let endpoint = json_of(&rig, "endpoints create --project-id shop --pull --event-types a");
+    let update = |flags: &str| run(&rig, &format!("endpoints update {} {flags}", endpoint["id"].text()), 0);
+    assert!(!update("--filter /country=NL").contains("note:"));
+    assert!(update("--filter /data/country=NL").contains("note: pointers begin inside `data`"));
+    assert!(update("--event-types=").contains("note: with no event types, it gets every event"));
+    rig.on("endpoints.disable", &endpoint);
+    assert!(update("--description mended").contains("`hooklite endpoints enable`"));
+}
