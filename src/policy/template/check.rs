@@ -38,6 +38,9 @@ impl Template {
 fn check(source: &str, yields: Yield) -> Result<()> {
     let mut environment = compile(source, yields).map_err(|error| describe(&error))?;
     check_filters(&environment, source, yields)?;
+    if yields == Yield::Json {
+        check_blocks(source)?;
+    }
     let variables = environment.get_template(NAME).map_err(|error| describe(&error))?.undeclared_variables(false);
     // MiniJinja also lists a variable that is set inside an `if`.
     let is_known = |name: &str| {
@@ -77,6 +80,17 @@ fn check_filters(environment: &Environment<'_>, source: &str, yields: Yield) -> 
     let Err(error) = compile(&spoilt, yields) else { return Ok(()) };
     let word = error.range().and_then(|range| source.get(range.start..)).map(word_at).unwrap_or_default();
     Err(Code::Invalid.error(format_args!("line {}: the filter `{word:.64}` is unknown", error.line().unwrap_or(1))))
+}
+
+/// What such a block captures would be written as JSON twice: each value in it, and then the whole.
+fn check_blocks(source: &str) -> Result<()> {
+    let mut tags = source.split("{%").skip(1).map(|tag| word_at(tag.trim_start_matches(['-', '+']).trim_start()));
+    match tags.find(|name| matches!(*name, "endset" | "endfilter")).and_then(|name| name.strip_prefix("end")) {
+        Some(block) => Err(Code::Invalid.error(format_args!(
+            "a body cannot have a `{block}` block; write `{{% set name = value %}}`, and join text with `~`"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn word_at(text: &str) -> &str {

@@ -28,7 +28,7 @@ fn each_value_is_written_as_json() {
 }
 
 #[test]
-fn the_results_of_tojson_and_of_html_escaping_are_text_like_any_other() {
+fn json_and_escaped_html_can_be_joined_to_text() {
     let data = r#"{"name": "<i>&"}"#;
     assert_eq!(body("{{ 'Data: ' ~ (data | tojson) }}", data), r#""Data: {\"name\": \"<i>&\"}""#);
     assert_eq!(body("{{ '<b>' ~ (data.name | e) }}", data), r#""<b>&lt;i&gt;&amp;""#);
@@ -99,6 +99,8 @@ fn mistakes_are_refused_with_their_cause() {
         ("{% if data.a %}\n{{ data.a | shout }}{% endif %}", "line 2: the filter `shout` is unknown"),
         (r#"{"a": "{{ data.a.b }}"}"#, "needs no quotes"),
         (r#"{"a": {{ id }},}"#, "is not JSON"),
+        ("{% set a %}{{ id }}{%- endset %}{{ a }}", "a `set` block"),
+        ("{% filter upper %}{{ id }}{% endfilter %}", "a `filter` block"),
         ("{{ 1 // 0 }}", "invalid operation"),
         ("{{ namespace() }}", "`namespace` is unknown"),
         ("{% include '/etc/hostname' %}", "syntax error"),
