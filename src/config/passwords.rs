@@ -76,8 +76,10 @@ pub fn read_files(values: &mut Values, sources: &Sources) -> Result<Found> {
     Ok(Found { files, unread })
 }
 
+/// A database's URL may have several hosts or none, which a URL parser refuses.
 fn has_password(url: &str) -> bool {
-    url.contains("password=") || url::Url::parse(url).is_ok_and(|url| url.password().is_some())
+    let user = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(user, _)| user);
+    url.contains("password=") || user.is_some_and(|user| user.contains(':'))
 }
 
 impl Password {

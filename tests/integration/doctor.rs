@@ -36,6 +36,14 @@ fn a_password_file_must_be_private_and_one_that_only_the_daemon_could_read_is_no
     rig.start();
     assert!(rig.run(&["doctor"], 1).contains("url has mode 0644"));
 
+    for url in [
+        format!("postgres://app:secret@{closed_port},{closed_port}/app"),
+        "postgres://app:secret@/app?host=/none".into(),
+    ] {
+        fs::write(rig.path("url"), url).unwrap();
+        assert!(rig.run(&["doctor"], 1).contains("url has mode 0644"));
+    }
+
     fs::remove_file(rig.path("url")).unwrap();
     assert!(rig.run(&["doctor"], 0).contains("WARN  config"));
     rig.stop();

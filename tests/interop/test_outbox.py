@@ -275,7 +275,11 @@ def test_faults_of_an_empty_table_are_reported(daemon, pg_outbox):
     pg_outbox.sql("REVOKE DELETE ON webhook_outbox FROM relay")
     wait_for(lambda: metric(daemon, "up") == 0)
     pg_outbox.sql(diagnosis(daemon).split("run: ")[1])
-    pg_outbox.sql("ALTER TABLE webhook_outbox ALTER created_at TYPE timestamp; ALTER ROLE relay SET timezone = 'Japan'")
+    pg_outbox.sql("ALTER TABLE webhook_outbox ALTER created_at TYPE timestamp")
+    # Each is at UTC for half of the year.
+    for zone in ("Europe/London", "Atlantic/Azores"):
+        pg_outbox.sql(f"ALTER ROLE relay SET timezone = '{zone}'")
+        assert "run: " in diagnosis(daemon)
     pg_outbox.sql(diagnosis(daemon).split("run: ")[1])
     assert diagnosis(daemon).startswith("ok")
     pg_outbox.sql("ALTER ROLE relay SET default_transaction_read_only = on")

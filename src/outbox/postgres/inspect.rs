@@ -13,7 +13,7 @@ pub fn fault(session: &mut Session, table: &TableName) -> Result<Option<String>>
                 current_setting('transaction_read_only') = 'on' AS is_read_only,
                 has_table_privilege('{table}', 'DELETE') AND has_column_privilege('{table}', 'error', 'UPDATE') AS may_write,
                 row_security_active('{table}') AS has_row_security,
-                now() AT TIME ZONE 'UTC' = localtimestamp AS is_in_utc"
+                extract(timezone FROM now()) = 0 AND extract(timezone FROM now() - interval '6 months') = 0 AS is_in_utc"
     ))?;
     let found = found.first().ok_or_else(|| unavailable("the server did not describe the table"))?;
     let is = |name: &str| found.get(name) == Some("t");
