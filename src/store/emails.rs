@@ -25,6 +25,7 @@ impl EmailAudience {
 pub struct QueuedEmail {
     pub notification: Serial,
     pub tries: u32,
+    pub due_at: SteadyTime,
 }
 
 impl Db<'_> {
@@ -41,9 +42,9 @@ impl Db<'_> {
 
     /// Oldest first.
     pub fn due_emails(self, audience: EmailAudience, now: SteadyTime, limit: u32) -> Result<Vec<QueuedEmail>> {
-        let sql = "SELECT notification, tries FROM emails WHERE audience = ?1 AND +due_at <= ?2 ORDER BY notification LIMIT ?3";
+        let sql = "SELECT notification, tries, due_at FROM emails WHERE audience = ?1 AND +due_at <= ?2 ORDER BY notification LIMIT ?3";
         self.all(sql, (audience.column(), now, limit), |row| {
-            Ok(QueuedEmail { notification: row.get(0)?, tries: row.get(1)? })
+            Ok(QueuedEmail { notification: row.get(0)?, tries: row.get(1)?, due_at: row.get(2)? })
         })
     }
 }

@@ -69,9 +69,10 @@ impl Queue<'_> {
         }
         let Batch { emails, notifications, mut verdicts } = self.pick(audience, now)?;
         let sent = self.send(audience, &notifications)?;
+        let sent_at = self.app.clock.read().steady;
         for email in emails {
             let delay = Period(FIRST_RETRY.0 << email.tries.min(20)).min(LONGEST_RETRY);
-            let retry_at = self.app.clock.read().steady + delay;
+            let retry_at = sent_at + delay;
             verdicts.push(match sent {
                 Sent::Done => Verdict::Remove(email),
                 Sent::TryAgain => Verdict::Postpone(QueuedEmail { tries: email.tries + 1, ..email }, retry_at),
@@ -90,8 +91,9 @@ impl Queue<'_> {
         let due = self.app.store.read(|db| {
             let mut due = db.due_emails(audience, now, SLICE)?;
             // A letter that is tried again must stay the same, since some recipients may have it.
-            let tries = due.first().map_or(0, |first| first.tries);
-            due.retain(|email| email.tries == tries);
+            let letter_of = |email: &QueuedEmail| (email.tries > 0).then_some((email.tries, email.due_at));
+            let letter = due.first().and_then(letter_of);
+            due.retain(|email| letter_of(email) == letter);
             due.into_iter().map(|email| Ok((db.notification(email.notification)?, email))).collect::<Result<Vec<_>>>()
         })?;
         self.sent_at.retain(|_, times| {
