@@ -15,7 +15,7 @@ pub fn on_input(operation: &str, body: &Body) -> Vec<&'static str> {
             operation.starts_with("deliveries.") && body.get("workspaceId").is_some(),
             "--workspace-id selects the workspace's own endpoints, not those of its projects; its key selects both",
         ),
-        (is_endpoint && body.get("eventTypes") == Some("[]"), "with no event types, it gets every event"),
+        (is_endpoint && body.get("eventTypes") == Some("[]"), "with no event types, it takes events of any type"),
         (
             is_endpoint && body.get("filter").is_some_and(|filter| filter.contains("\"/data/")),
             "pointers begin inside `data`, so `/data/…` is a member of it that is also called `data`",

@@ -303,7 +303,7 @@ fn an_endpoint_that_may_not_get_what_was_meant_has_a_note() {
     let update = |flags: &str| run(&rig, &format!("endpoints update {} {flags}", endpoint["id"].text()), 0);
     assert!(!update("--filter /country=NL").contains("note:"));
     assert!(update("--filter /data/country=NL").contains("note: pointers begin inside `data`"));
-    assert!(update("--event-types=").contains("note: with no event types, it gets every event"));
+    assert!(update("--event-types=").contains("note: with no event types, it takes events of any type"));
     rig.on("endpoints.disable", &endpoint);
     assert!(update("--description mended").contains("`hooklite endpoints enable`"));
 }

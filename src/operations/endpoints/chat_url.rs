@@ -12,9 +12,14 @@ pub fn is_hidden_from(caller: &Caller) -> bool {
     caller.require(Need::ChangeEndpoints).is_err()
 }
 
-pub fn is_secret_in(attempt: &Attempt, Recipient { endpoint, profile }: &Recipient) -> bool {
-    let is_past_url = attempt.url.as_ref() != Some(&endpoint.settings.url);
-    profile.secret_url || (endpoint.settings.had_secret_url && is_past_url)
+/// Whether a URL that the endpoint no longer has may be a secret one.
+pub fn is_secret_once_past(Recipient { endpoint, profile }: &Recipient) -> bool {
+    profile.secret_url || endpoint.settings.had_secret_url
+}
+
+pub fn is_secret_in(attempt: &Attempt, recipient: &Recipient) -> bool {
+    let is_current = attempt.url.as_ref() == Some(&recipient.endpoint.settings.url);
+    if is_current { recipient.profile.secret_url } else { is_secret_once_past(recipient) }
 }
 
 /// A redirect or an error page may repeat the path, so those go too.

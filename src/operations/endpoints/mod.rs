@@ -121,7 +121,7 @@ fn note_change(before: &Recipient, after: &Recipient) -> AuditNote {
     let has_new_value = |(name, value)| old.headers.get(name).is_some_and(|old| old != value);
     let secret_url = before.profile.secret_url || after.profile.secret_url;
     let has_new_secret_url = secret_url && old.url != new.url;
-    let hides_old_url = secret_url || (old.had_secret_url && old.url != new.url);
+    let hides_old_url = secret_url || (old.url != new.url && chat_url::is_secret_once_past(before));
     let has_new_credentials = has_new_secret_url || (&old.auth, &old.tls) != (&new.auth, &new.tls);
     AuditNote::about_endpoint(&after.endpoint.owner, after.endpoint.id)
         .with_differences(&audited(&before.endpoint, hides_old_url), &audited(&after.endpoint, secret_url))
@@ -299,9 +299,9 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
 
 fn delete(call: &Call<'_>, ById { id }: ById<EndpointId>) -> Result<Deleted> {
     let deleted = call.change(move |tx, caller| {
-        let Recipient { endpoint, profile } = own(**tx, caller, id)?;
+        let recipient = own(**tx, caller, id)?;
         tx.delete_endpoint(id)?;
-        let is_secret = profile.secret_url || endpoint.settings.had_secret_url;
+        let (endpoint, is_secret) = (&recipient.endpoint, chat_url::is_secret_once_past(&recipient));
         let url = json!({"from": chat_url::audited(is_secret, &endpoint.settings.url), "to": null});
         Ok((DELETED, AuditNote::about_endpoint(&endpoint.owner, id).with("url", url)))
     })?;
