@@ -83,11 +83,15 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
     environment.add_filter("string", to_text);
     environment.add_filter("join", values::join);
     // MiniJinja's own takes null for a value.
-    environment.add_filter("default", |value: Value, other: Option<Value>, if_empty: Option<bool>| {
-        let is_missing = value.is_undefined() || value.is_none() || (if_empty == Some(true) && !value.is_true());
-        if is_missing { other.unwrap_or_else(|| "".into()) } else { value }
-    });
+    for name in ["default", "d"] {
+        environment.add_filter(name, |value: Value, other: Option<Value>, if_empty: Option<bool>| {
+            let is_missing = value.is_undefined() || value.is_none() || (if_empty == Some(true) && !value.is_true());
+            if is_missing { other.unwrap_or_else(|| "".into()) } else { value }
+        });
+    }
     environment.remove_filter("pprint");
+    // It would let data write JSON of its own.
+    environment.remove_filter("safe");
     for (name, escape) in ESCAPES {
         environment.add_filter(name, move |state: &State<'_, '_>, value: &Value| {
             to_text(state, value).map(|text| escape(&text))

@@ -51,8 +51,9 @@ fn numbers_keep_their_spelling_wherever_they_are_put() {
 #[test]
 fn null_takes_a_default_and_a_long_integer_is_joined_with_all_its_digits() {
     let long = "1234567890".repeat(5);
-    let source = "[{{ data.a | default('x') }}, {{ data.b | default('x') }}, {{ 'n' ~ data.c }}]";
-    assert_eq!(body(source, &format!(r#"{{"a": null, "b": 0, "c": {long}}}"#)), format!(r#"["x", 0, "n{long}"]"#));
+    let source =
+        "[{{ data.a | d('x') }}, {{ data.a | default('x') }}, {{ data.b | default('x') }}, {{ 'n' ~ data.c }}]";
+    assert_eq!(body(source, &format!(r#"{{"a": null, "b": 0, "c": {long}}}"#)), format!(r#"["x", "x", 0, "n{long}"]"#));
 }
 
 #[test]
@@ -101,6 +102,7 @@ fn mistakes_are_refused_with_their_cause() {
         (r#"{"a": {{ id }},}"#, "is not JSON"),
         ("{% set a %}{{ id }}{%- endset %}{{ a }}", "a `set` block"),
         ("{% filter upper %}{{ id }}{% endfilter %}", "a `filter` block"),
+        ("{{ data.a | safe }}", "the filter `safe` is unknown"),
         ("{{ 1 // 0 }}", "invalid operation"),
         ("{{ namespace() }}", "`namespace` is unknown"),
         ("{% include '/etc/hostname' %}", "syntax error"),
