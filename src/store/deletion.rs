@@ -40,13 +40,13 @@ impl Tx<'_> {
 
     /// Deletes a slice of the deliveries that meet `condition`, with their attempts. Returns how many.
     fn delete_deliveries(&mut self, condition: &str, params: impl rusqlite::Params) -> Result<usize> {
-        let sql = format!(
-            "SELECT serial, endpoint, finished_at IS NULL, cancelled_by FROM deliveries WHERE {condition} LIMIT {SLICE}"
-        );
-        let rows = self.all::<(DeliveryId, EndpointId, bool, _)>(&sql, params, |row| row.try_into())?;
-        for &(id, endpoint, is_unfinished, cancelled_by) in &rows {
+        let sql =
+            format!("SELECT serial, endpoint, state, cancelled_by FROM deliveries WHERE {condition} LIMIT {SLICE}");
+        let rows = self.all::<(DeliveryId, EndpointId, DeliveryState, _)>(&sql, params, |row| row.try_into())?;
+        for &(id, endpoint, state, cancelled_by) in &rows {
             self.delete_delivery(id, cancelled_by)?;
-            if is_unfinished {
+            self.lost_dead_letters.extend(Some(endpoint).filter(|_| state == DeliveryState::Failed));
+            if !state.is_finished() {
                 self.tally(endpoint).unfinished -= 1;
                 self.stale.insert(endpoint);
             }

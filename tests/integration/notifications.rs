@@ -142,3 +142,16 @@ fn email_is_retried_across_a_restart_until_the_server_takes_it() {
     assert!(mail.contains(later["id"].text()) && !mail.contains(endpoint["id"].text()), "sent again: {mail}");
     assert!(!rig.log().contains("SERVERTEXT"));
 }
+
+#[test]
+fn a_deleted_projects_dead_letters_do_not_keep_a_workspaces_report_open() {
+    let (rig, hook) = (Rig::new(), Hook::answering(500));
+    rig.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    rig.call("profiles.save", json!({"name": "once", "extends": "standard", "retry": []}));
+    let endpoint = rig.call("endpoints.create", json!({"workspaceId": "acme", "url": hook.url, "profile": "once"}));
+    rig.publish(json!({}));
+    rig.drain(&endpoint);
+    assert_eq!(kinds(&rig, json!({"open": true})), ["delivery.failed"]);
+    rig.call("projects.delete", json!({"id": "shop"}));
+    assert!(kinds(&rig, json!({"open": true})).is_empty());
+}
