@@ -15,7 +15,6 @@ pub fn on_input(operation: &str, body: &Body) -> Vec<&'static str> {
             operation.starts_with("deliveries.") && body.get("workspaceId").is_some(),
             "--workspace-id selects the workspace's own endpoints, not those of its projects; its key selects both",
         ),
-        (is_endpoint && body.get("eventTypes") == Some("[]"), "with no event types, it takes events of any type"),
         (
             is_endpoint && body.get("filter").is_some_and(|filter| filter.contains("\"/data/")),
             "pointers begin inside `data`, so `/data/…` is a member of it that is also called `data`",
@@ -26,8 +25,10 @@ pub fn on_input(operation: &str, body: &Body) -> Vec<&'static str> {
 
 pub fn on_answer(client: &Client, operation: &str, body: &Body, answer: &str) -> Option<String> {
     let mut members = json::Lookups::new(answer);
+    let mut is_true = |pointer| members.scalar(pointer).is_some_and(|value| value == true);
+    let (is_duplicate, is_instances) = (is_true("/duplicate"), is_true("/instance"));
     let note = match operation {
-        "events.publish" if members.scalar("/deliveries").is_some_and(|count| count == 0) => {
+        "events.publish" if !is_duplicate && members.scalar("/deliveries").is_some_and(|count| count == 0) => {
             "it is stored, but no endpoint of that project takes it"
         }
         "sending.resume" if members.scalar("/pausedAt").is_some_and(Value::is_string) => {
@@ -37,6 +38,9 @@ pub fn on_answer(client: &Client, operation: &str, body: &Body, answer: &str) ->
             if members.scalar("/disabledReason").is_some_and(Value::is_string) =>
         {
             "it is disabled, so its deliveries are held until `hooklite endpoints enable`"
+        }
+        "endpoints.create" | "endpoints.update" if !is_instances && body.get("eventTypes") == Some("[]") => {
+            "with no event types, it takes any type that you publish"
         }
         _ => return unknown_owner(client, body, answer),
     };

@@ -78,7 +78,9 @@ pub fn read_files(values: &mut Values, sources: &Sources) -> Result<Found> {
 
 /// A database's URL may have several hosts or none, which a URL parser refuses.
 fn has_password(url: &str) -> bool {
-    let user = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(user, _)| user);
+    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
+    let query_start = rest.find('/').and_then(|path| Some(path + rest[path..].find('?')?));
+    let user = rest[..query_start.unwrap_or(rest.len())].rsplit_once('@').map(|(user, _)| user);
     url.contains("password=") || user.is_some_and(|user| user.contains(':'))
 }
 

@@ -303,7 +303,16 @@ fn an_endpoint_that_may_not_get_what_was_meant_has_a_note() {
     let update = |flags: &str| run(&rig, &format!("endpoints update {} {flags}", endpoint["id"].text()), 0);
     assert!(!update("--filter /country=NL").contains("note:"));
     assert!(update("--filter /data/country=NL").contains("note: pointers begin inside `data`"));
-    assert!(update("--event-types=").contains("note: with no event types, it takes events of any type"));
+    assert!(update("--event-types=").contains("note: with no event types, it takes any type that you publish"));
     rig.on("endpoints.disable", &endpoint);
     assert!(update("--description mended").contains("`hooklite endpoints enable`"));
+}
+
+#[test]
+fn a_duplicate_is_not_said_to_have_no_endpoint() {
+    let rig = Rig::new();
+    let publish = || run(&rig, "events publish --project-id shop --type a --data 1 --idempotency-key k", 0);
+    assert!(publish().contains("no endpoint of that project takes it"));
+    run(&rig, "endpoints create --project-id shop --pull", 0);
+    assert!(!publish().contains("no endpoint"));
 }

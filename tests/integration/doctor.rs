@@ -44,6 +44,9 @@ fn a_password_file_must_be_private_and_one_that_only_the_daemon_could_read_is_no
         assert!(rig.run(&["doctor"], 1).contains("url has mode 0644"));
     }
 
+    fs::write(rig.path("url"), format!("postgres://{closed_port}/app?user=app@shop")).unwrap();
+    assert!(!rig.run(&["doctor"], 1).contains("url has mode 0644"));
+
     fs::remove_file(rig.path("url")).unwrap();
     assert!(rig.run(&["doctor"], 0).contains("WARN  config"));
     rig.stop();

@@ -34,8 +34,8 @@ pub fn audited(is_secret: bool, url: &str) -> String {
     if is_secret { host_only(url) } else { url.to_owned() }
 }
 
-/// For an endpoint whose URL becomes secret, or ceases to be, by a change of its profile. Its URLs so far stay
-/// hidden. The caller saves it.
+/// For an endpoint whose URL becomes secret, or ceases to be, by a change of its profile. Its past URLs stay
+/// hidden, and the current one goes by the new profile. The caller saves it.
 pub fn hide_past_urls(tx: &mut Tx<'_>, endpoint: &mut Endpoint) -> Result<()> {
     endpoint.settings.had_secret_url = true;
     tx.edit_audit_log(endpoint.id, |changes| {
