@@ -18,7 +18,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::sharing;
+use super::{sharing, vfs};
 use crate::error::Context;
 use crate::outbox::{QUERY_DEADLINE, no_answer, unavailable};
 use crate::store::file::{file_bytes, sibling};
@@ -27,7 +27,7 @@ use crate::{Error, Result};
 const BUSY_WAIT: Duration = Duration::from_secs(2);
 /// A peek reads the whole `-wal`. This is twice what SQLite lets it grow to by default.
 const LONGEST_WAL_TO_PEEK: u64 = 8 << 20;
-const PEEK_TRIES: usize = 3;
+const PEEK_TRIES: usize = 5;
 /// A connection that is still open this long after ours closed will see that it is the last.
 const CLOSE_DURATION: Duration = Duration::from_millis(40);
 
@@ -71,8 +71,8 @@ pub struct AppFile {
     /// Without symbolic links.
     path: PathBuf,
     turn: Arc<Mutex<()>>,
-    /// When we last did something that can leave a `-wal` behind.
-    touched_at: Option<Instant>,
+    /// When we last closed a connection, which can leave a `-wal` behind.
+    closed_at: Option<Instant>,
 }
 
 impl AppFile {
@@ -80,7 +80,7 @@ impl AppFile {
         let mut turns = TURNS.lock();
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         let turn = turns.entry(path.clone()).or_default().clone();
-        Self { path, turn, touched_at: None }
+        Self { path, turn, closed_at: None }
     }
 
     pub fn path(&self) -> &Path {
@@ -95,7 +95,7 @@ impl AppFile {
         db.busy_timeout(BUSY_WAIT).map_err(explain)?;
         let result = with_deadline(&mut db, work);
         drop(db);
-        self.touched_at = Some(Instant::now());
+        self.closed_at = Some(Instant::now());
         result
     }
 
@@ -115,10 +115,6 @@ impl AppFile {
                 db.and_then(|mut db| with_deadline(&mut db, |db| read(db)))
             };
             let after = Stamp::of(&self.path);
-            if before.wal_size() > 0 && after.wal.as_ref().is_some_and(|wal| wal.size == 0) {
-                // The application may have removed its `-wal` just before SQLite opened it for us.
-                self.touched_at = Some(Instant::now());
-            }
             tries += 1;
             match result {
                 Err(_) if before != after && tries < PEEK_TRIES => {}
@@ -132,13 +128,11 @@ impl AppFile {
     fn open_without_locks(&self, stamp: &Stamp) -> rusqlite::Result<Connection> {
         let name = percent_encode(self.path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        // SQLite deletes a `-wal` that it finds beside an empty file, such as one that `cp` has just begun.
-        let is_empty = stamp.file.as_ref().is_none_or(|file| file.size == 0);
-        if stamp.wal_size() == 0 || is_empty {
-            return Connection::open_with_flags(format!("file:{name}?immutable=1"), flags);
+        if stamp.wal_size() == 0 {
+            return Connection::open_with_flags_and_vfs(format!("file:{name}?immutable=1"), flags, vfs::read_only());
         }
-        let db = Connection::open_with_flags(format!("file:{name}?vfs=unix-none"), flags)?;
-        // Without locks this connection thinks that it is the last, and would delete the `-wal` on closing.
+        let db = Connection::open_with_flags_and_vfs(format!("file:{name}"), flags, vfs::read_only())?;
+        // Without locks this connection thinks that it is the last, and would try a checkpoint on closing.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // In this mode SQLite indexes the `-wal` in our own memory, and leaves the `-shm` alone.
         db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
@@ -156,14 +150,16 @@ impl AppFile {
     /// If the application's last connection and ours close at the same moment, each leaves the
     /// `-wal` to the other. Connecting once more folds it in.
     pub fn remove_abandoned_wal(&mut self) -> Result<()> {
-        let Some(touched_at) = self.touched_at else { return Ok(()) };
+        let Some(closed_at) = self.closed_at else { return Ok(()) };
+        // Asked first, since a connection that closes removes its `-wal` before it gives up its lock.
+        let is_in_use = self.is_in_use()?;
         if !sibling(&self.path, "-wal").exists() {
-            self.touched_at = None;
-        } else if !self.is_in_use()? {
+            self.closed_at = None;
+        } else if !is_in_use {
             self.connect(|db| db.query_row("PRAGMA schema_version", [], |_| Ok(())))?;
-            self.touched_at = None;
-        } else if touched_at.elapsed() > CLOSE_DURATION {
-            self.touched_at = None;
+            self.closed_at = None;
+        } else if closed_at.elapsed() > CLOSE_DURATION {
+            self.closed_at = None;
         }
         Ok(())
     }
@@ -194,5 +190,42 @@ fn explain(error: rusqlite::Error) -> Error {
             no_answer("a query", QUERY_DEADLINE)
         }
         other => unavailable(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An application that is connected, with its one table in the `-wal`.
+    fn application() -> (tempfile::TempDir, AppFile, Connection) {
+        let folder = tempfile::tempdir().unwrap();
+        let file = AppFile::new(folder.path().join("app.db"));
+        let app = Connection::open(file.path()).unwrap();
+        app.execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE orders (note TEXT)").unwrap();
+        (folder, file, app)
+    }
+
+    fn finds_orders(file: &AppFile, stamp: &Stamp) -> bool {
+        file.open_without_locks(stamp).and_then(|db| db.execute_batch("SELECT * FROM orders")).is_ok()
+    }
+
+    #[test]
+    fn a_peek_makes_no_wal_when_the_application_has_just_removed_its_own() {
+        let (_folder, file, app) = application();
+        let stamp = Stamp::of(file.path());
+        assert!(finds_orders(&file, &stamp));
+        drop(app);
+        finds_orders(&file, &stamp);
+        assert!(!sibling(file.path(), "-wal").exists());
+    }
+
+    #[test]
+    fn a_peek_keeps_the_wal_when_a_copy_has_just_emptied_the_file() {
+        let (_folder, file, _app) = application();
+        let stamp = Stamp::of(file.path());
+        File::create(file.path()).unwrap();
+        assert!(!finds_orders(&file, &stamp));
+        assert!(sibling(file.path(), "-wal").exists());
     }
 }

@@ -5,6 +5,7 @@ mod file;
 mod lock;
 mod oversize;
 mod sharing;
+mod vfs;
 mod wal;
 
 use std::path::{Path, PathBuf};
