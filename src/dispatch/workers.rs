@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::AbortOnPanic;
 use crate::metrics::Metrics;
@@ -30,9 +31,31 @@ struct Shared {
 struct State {
     tasks: VecDeque<Task>,
     /// Woken last in, first out, so that the surplus stays idle and ends.
-    idle: Vec<Arc<Condvar>>,
+    idle: Vec<Arc<Worker>>,
     /// Woken or started, and not yet looking for a task.
     called: usize,
+}
+
+struct Worker {
+    thread: Thread,
+    is_called: AtomicBool,
+}
+
+impl Worker {
+    fn call(&self) {
+        self.is_called.store(true, Ordering::Release);
+        self.thread.unpark();
+    }
+
+    /// False if no call came in time.
+    fn await_call(&self) -> bool {
+        let deadline = Instant::now() + IDLE_TIME;
+        while !self.is_called.swap(false, Ordering::Acquire) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
+            thread::park_timeout(left);
+        }
+        true
+    }
 }
 
 impl Workers {
@@ -53,11 +76,11 @@ impl Workers {
     fn call_and_unlock(&self, mut state: MutexGuard<'_, State>) -> bool {
         let wanted = state.tasks.len().min(MOST_CALLED).saturating_sub(state.called);
         state.called += wanted;
-        let still_idle = state.idle.len().saturating_sub(wanted);
-        let woken = state.idle.len() - still_idle;
-        state.idle.drain(still_idle..).for_each(|worker| _ = worker.notify_one());
+        let woken: Vec<_> = std::iter::from_fn(|| state.idle.pop()).take(wanted).collect();
+        // Waking is a system call, which no other worker should have to wait for.
         drop(state);
-        for started in woken..wanted {
+        woken.iter().for_each(|worker| worker.call());
+        for started in woken.len()..wanted {
             let pool = self.clone();
             if let Err(error) =
                 thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES).spawn(move || pool.work())
@@ -72,7 +95,7 @@ impl Workers {
 
     fn work(&self) {
         let _abort_on_panic = AbortOnPanic;
-        let call = Arc::new(Condvar::new());
+        let worker = Arc::new(Worker { thread: thread::current(), is_called: AtomicBool::new(false) });
         let mut state = self.0.state.lock();
         loop {
             state.called -= 1;
@@ -81,14 +104,21 @@ impl Workers {
                 task();
                 state = self.0.state.lock();
             }
-            state.idle.push(call.clone());
-            // parking_lot has no spurious wake-ups. A worker that is called as its time runs out is no longer listed.
-            if call.wait_for(&mut state, IDLE_TIME).timed_out()
-                && let Some(index) = state.idle.iter().position(|other| Arc::ptr_eq(other, &call))
-            {
-                state.idle.remove(index);
-                return;
+            state.idle.push(worker.clone());
+            drop(state);
+            while !worker.await_call() {
+                if self.retire(&worker) {
+                    return;
+                }
             }
+            state = self.0.state.lock();
         }
+    }
+
+    /// False if the worker was taken off the list just now, and its call is on the way.
+    fn retire(&self, worker: &Arc<Worker>) -> bool {
+        let idle = &mut self.0.state.lock().idle;
+        let index = idle.iter().position(|other| Arc::ptr_eq(other, worker));
+        index.map(|index| idle.remove(index)).is_some()
     }
 }
