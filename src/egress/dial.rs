@@ -12,8 +12,8 @@ use super::connection::{Connection, new_socket, wait_for_any};
 use super::exchange::Post;
 use super::failure;
 use super::handshake::Handshaker;
+use super::next_hop::{NextHop, next_hops};
 use super::proxy::Tunnel;
-use super::route::{Route, routes};
 use crate::config::Proxy;
 use crate::model::{Fault, Reason};
 
@@ -38,7 +38,7 @@ pub struct Dialer {
     shared_sockets: Semaphore,
 }
 
-/// A route that is being tried.
+/// A next hop that is being tried.
 struct Candidate {
     connection: Connection,
     /// Set once a proxy has been asked for it.
@@ -50,7 +50,7 @@ struct Race<'a> {
     dialer: &'a Dialer,
     post: &'a Post<'a>,
     proxy: Option<&'a Proxy>,
-    untried: VecDeque<Route>,
+    untried: VecDeque<NextHop>,
     /// Oldest first.
     candidates: Vec<Candidate>,
     permits: Vec<SemaphorePermit<'a>>,
@@ -68,18 +68,18 @@ impl Dialer {
     // Not inlined, so that its locals are not on the stack while ureq runs.
     #[inline(never)]
     pub fn connect(&self, post: &Post<'_>, proxy: Option<(&Proxy, &[IpAddr])>) -> Result<Connection, Reason> {
-        let mut routes = routes(post, proxy);
+        let mut hops = next_hops(post, proxy);
         // Receivers list the source address in their firewalls, so the other family is no way out.
-        routes.retain(|route| self.source.is_none_or(|source| source.is_ipv4() == route.peer.is_ipv4()));
-        if routes.is_empty() {
+        hops.retain(|hop| self.source.is_none_or(|source| source.is_ipv4() == hop.peer.is_ipv4()));
+        if hops.is_empty() {
             return Err(Reason::WrongAddressFamily);
         }
         let race = Race {
             dialer: self,
             post,
             proxy: proxy.map(|(proxy, _)| proxy),
-            gap: (LATER_STARTS / routes.len() as u32).clamp(SHORTEST_GAP, HEAD_START),
-            untried: routes,
+            gap: (LATER_STARTS / hops.len() as u32).clamp(SHORTEST_GAP, HEAD_START),
+            untried: hops,
             candidates: Vec::new(),
             permits: Vec::new(),
             next_start: Instant::now(),
@@ -88,9 +88,9 @@ impl Dialer {
         race.run()
     }
 
-    fn start(&self, route: Route) -> Result<Connection, Reason> {
-        let socket = new_socket(route.peer.ip(), self.source).map_err(|error| failure::while_binding(&error))?;
-        Connection::start(socket, route.peer, route.address).map_err(|error| failure::while_connecting(&error))
+    fn start(&self, hop: NextHop) -> Result<Connection, Reason> {
+        let socket = new_socket(hop.peer.ip(), self.source).map_err(|error| failure::while_binding(&error))?;
+        Connection::start(socket, hop.peer, hop.address).map_err(|error| failure::while_connecting(&error))
     }
 }
 
@@ -129,8 +129,8 @@ impl Race<'_> {
             self.next_start = later;
             return;
         }
-        let Some(route) = self.untried.pop_front() else { return };
-        let started = self.dialer.start(route).map_err(|reason| self.blame_peer(reason));
+        let Some(hop) = self.untried.pop_front() else { return };
+        let started = self.dialer.start(hop).map_err(|reason| self.blame_peer(reason));
         let started = started.and_then(|connection| self.post.abort.watch(&connection.socket).map(|()| connection));
         match started {
             Ok(connection) => {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `target`, `address`, `vet` | The rules for URLs and for addresses, and the checks of what is saved |
 //! | `auth`, `oauth2`, `tokens` | An endpoint's credentials, the token server's protocol, and the tokens in hand |
-//! | `resolver`, `route`, `dial`, `proxy` | From a name to a connection, directly or through a tunnel |
+//! | `resolver`, `next_hop`, `dial`, `proxy` | From a name to a connection, directly or through a tunnel |
 //! | `tls_configs`, `sessions`, `handshake`, `tls_stream` | TLS |
 //! | `connection`, `pool` | Sockets, and those that are kept alive |
 //! | `exchange`, `transport`, `head` | One request and its answer |
@@ -19,12 +19,12 @@ mod exchange;
 mod failure;
 mod handshake;
 mod head;
+mod next_hop;
 mod oauth2;
 mod pool;
 mod promise;
 mod proxy;
 mod resolver;
-mod route;
 mod sessions;
 mod target;
 mod tls_configs;

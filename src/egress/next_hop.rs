@@ -7,7 +7,7 @@ use super::exchange::Post;
 use crate::config::Proxy;
 
 #[derive(Clone, Copy)]
-pub struct Route {
+pub struct NextHop {
     /// One of the receiver's.
     pub address: IpAddr,
     /// What the socket connects to: that address, or a proxy's.
@@ -15,18 +15,16 @@ pub struct Route {
 }
 
 /// `proxy` comes with its addresses.
-pub fn routes(post: &Post<'_>, proxy: Option<(&Proxy, &[IpAddr])>) -> VecDeque<Route> {
-    let mut routes = VecDeque::new();
+pub fn next_hops(post: &Post<'_>, proxy: Option<(&Proxy, &[IpAddr])>) -> VecDeque<NextHop> {
+    let mut hops = VecDeque::new();
     for address in alternate_families(post.addresses) {
-        let route = |peer, port| Route { address, peer: SocketAddr::new(peer, port) };
+        let hop = |peer, port| NextHop { address, peer: SocketAddr::new(peer, port) };
         match proxy {
-            None => routes.push_back(route(address, post.target.port())),
-            Some((proxy, peers)) => {
-                routes.extend(alternate_families(peers).iter().map(|peer| route(*peer, proxy.port)))
-            }
+            None => hops.push_back(hop(address, post.target.port())),
+            Some((proxy, peers)) => hops.extend(alternate_families(peers).iter().map(|peer| hop(*peer, proxy.port))),
         }
     }
-    routes
+    hops
 }
 
 /// IPv6 and IPv4 take turns, and otherwise keep the resolver's order.
