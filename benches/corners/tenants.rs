@@ -46,7 +46,8 @@ pub fn slow_receivers(report: &Report, projects: usize) {
     let daemon = Daemon::with_shim(Delays::default());
     let receivers = Receivers::start();
     create_projects(&daemon, projects, |n| receivers.own_host_url(n, 500));
-    let result = publish_at_random(&daemon, &receivers, projects, 30_000);
+    // Long enough to show whether connections are kept, and not only what the first ones cost.
+    let result = publish_at_random(&daemon, &receivers, projects, 90_000);
     report.row(format!("{} projects, each with a receiver of its own that takes 500 ms", number(projects)), result);
 }
 

@@ -79,7 +79,8 @@ impl Daemon {
         let (max_connections, max_in_flight) =
             share_descriptors(config.max_in_flight.unwrap_or_else(default_max_in_flight));
         let (runtime, end_runtime) = start_runtime(max_connections + MOST_LOOKUPS_ASIDE)?;
-        let egress = Egress::new(&config.network, lookup, runtime.clone(), max_in_flight)?;
+        let egress =
+            Egress::new(&config.network, lookup, runtime.clone(), resources::CONNECTIONS_PER_ATTEMPT * max_in_flight)?;
 
         let lock = Lock::acquire(&config.database)?;
         admin_file::remove(&config.database);

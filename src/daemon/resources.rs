@@ -11,20 +11,23 @@ use crate::config::DEFAULT_LISTEN;
 use crate::error::{AbortOnPanic, Context};
 
 const MAX_API_CONNECTIONS: usize = 1024;
+/// Connections to receivers, in use or kept alive, for each attempt that may be in flight.
+pub const CONNECTIONS_PER_ATTEMPT: usize = 2;
 
 /// How many API connections and attempts there are descriptors for, so that neither can starve the other.
 pub fn share_descriptors(max_in_flight: usize) -> (usize, usize) {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    // A connection takes up to four while it is answered; an attempt one, and as many lie idle.
-    let (spare, wanted) = (limit.saturating_sub(64), 4 * MAX_API_CONNECTIONS + 2 * max_in_flight);
+    let spare = limit.saturating_sub(64);
+    // An API connection takes up to four while it is answered.
+    let wanted = 4 * MAX_API_CONNECTIONS + CONNECTIONS_PER_ATTEMPT * max_in_flight;
     if spare >= wanted {
         return (MAX_API_CONNECTIONS, max_in_flight);
     }
     let attempts = (spare / 8).clamp(1, max_in_flight);
     // Most connections are idle and take one. A request that finds none left is refused, and can be sent again.
-    let connections = (spare.saturating_sub(2 * attempts) * 3 / 4).clamp(1, MAX_API_CONNECTIONS);
+    let connections = (spare.saturating_sub(CONNECTIONS_PER_ATTEMPT * attempts) * 3 / 4).clamp(1, MAX_API_CONNECTIONS);
     tracing::warn!(
         limit,
         wanted,

@@ -44,7 +44,7 @@ pub use exchange::Answer;
 use exchange::{Outcome, Post};
 use head::HeadParser;
 pub use head::{Framing, Head, parse_head};
-use pool::Pool;
+use pool::{Pool, Reservation};
 use resolver::Resolver;
 pub use resolver::{Addresses, Lookup, MOST_LOOKUPS_ASIDE, system_lookup};
 pub use target::{Target, have_same_host};
@@ -89,8 +89,13 @@ pub struct Request<'a> {
 }
 
 impl Egress {
-    /// Keeps at most `max_idle` connections alive between attempts.
-    pub fn new(network: &Network, lookup: Lookup, runtime: tokio::runtime::Handle, max_idle: usize) -> Result<Self> {
+    /// Keeps connections alive between attempts, up to `max_connections` with those that are in use.
+    pub fn new(
+        network: &Network,
+        lookup: Lookup,
+        runtime: tokio::runtime::Handle,
+        max_connections: usize,
+    ) -> Result<Self> {
         // Seeding the TLS library's generator takes 20 ms, which the first attempt should not wait for.
         runtime.spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0]));
         let roots = tls::read_roots(network.ca_file.as_deref()).map_err(|error| error.at("network.ca_file"))?;
@@ -100,7 +105,7 @@ impl Egress {
             resolver: Resolver::new(lookup, runtime),
             own_addresses: OwnAddresses::default(),
             dialer: Dialer::new(network.source_address),
-            pool: Pool::new(max_idle),
+            pool: Pool::new(max_connections),
             tls_configs: TlsConfigs::new(tls::UsualTrust::new(&roots)),
             tokens: Tokens::default(),
         })
@@ -143,19 +148,21 @@ impl Egress {
     }
 
     fn send(&self, post: &Post<'_>) -> Result<Answer, Reason> {
-        if let Some(connection) = self.pool.take(post.target.origin(), post.tls.number, post.addresses) {
+        let idle = self.pool.take(post.target.origin(), post.tls.number, post.addresses);
+        let room = self.pool.reserve();
+        if let Some(connection) = idle {
             post.abort.watch(&connection.socket)?;
             match exchange::run(connection, HeadParser::for_reused_connection(), post) {
                 // The receiver closed this connection as it lay idle, which is no failure of the receiver's.
                 Outcome::Dropped(_) => {}
-                outcome => return self.finish(outcome, post),
+                outcome => return self.finish(outcome, post, room),
             }
         }
         let connection = match &self.network.proxy {
             Some(proxy) => self.connect_through(proxy, post)?,
             None => self.dialer.connect(post, None)?,
         };
-        self.finish(exchange::run(connection, HeadParser::default(), post), post)
+        self.finish(exchange::run(connection, HeadParser::default(), post), post, room)
     }
 
     fn connect_through(&self, proxy: &Proxy, post: &Post<'_>) -> Result<Connection, Reason> {
@@ -169,13 +176,13 @@ impl Egress {
         self.dialer.connect(post, Some((proxy, addresses)))
     }
 
-    fn finish(&self, outcome: Outcome, post: &Post<'_>) -> Result<Answer, Reason> {
+    fn finish(&self, outcome: Outcome, post: &Post<'_>, room: Reservation<'_>) -> Result<Answer, Reason> {
         match outcome {
             Outcome::Answered(answer, connection) => {
                 if let Some(connection) = connection
                     && post.abort.release()
                 {
-                    self.pool.put(post.target.origin(), post.tls.number, connection);
+                    self.pool.put(post.target.origin(), post.tls.number, connection, room);
                 }
                 Ok(answer)
             }

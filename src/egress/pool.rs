@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
@@ -17,8 +18,19 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 type Peer = (Arc<str>, u64, IpAddr);
 
 pub struct Pool {
+    /// For idle connections and requests together, so the room that requests do not need keeps more connections alive.
     capacity: usize,
+    requests: AtomicUsize,
     state: Mutex<State>,
+}
+
+/// Counts a request against the capacity until it is dropped.
+pub struct Reservation<'a>(&'a Pool);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.requests.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// Both collections have the oldest connection first, so either end of either is found without a search.
@@ -62,7 +74,18 @@ impl State {
 // Each method closes connections only after it has let go of the lock.
 impl Pool {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
+        Self { capacity, requests: AtomicUsize::new(0), state: Mutex::default() }
+    }
+
+    /// Makes room for a request's connection, if need be by closing the one that has lain idle longest.
+    pub fn reserve(&self) -> Reservation<'_> {
+        let requests = self.requests.fetch_add(1, Ordering::Relaxed) + 1;
+        let mut state = self.state.lock();
+        let is_overfull = state.by_number.len() + requests > self.capacity;
+        let evicted = state.remove_oldest_if(|_| is_overfull);
+        drop(state);
+        drop(evicted);
+        Reservation(self)
     }
 
     /// A live connection to one of `addresses`.
@@ -80,14 +103,10 @@ impl Pool {
         None
     }
 
-    pub fn put(&self, origin: &Arc<str>, tls_config: u64, connection: Connection) {
+    /// The connection takes the room of its request.
+    pub fn put(&self, origin: &Arc<str>, tls_config: u64, connection: Connection, _room: Reservation<'_>) {
         let peer = (origin.clone(), tls_config, connection.address);
-        let mut state = self.state.lock();
-        state.insert(Idle { connection, peer, since: Instant::now() });
-        let is_overfull = state.by_number.len() > self.capacity;
-        let evicted = state.remove_oldest_if(|_| is_overfull);
-        drop(state);
-        drop(evicted);
+        self.state.lock().insert(Idle { connection, peer, since: Instant::now() });
     }
 
     pub fn sweep(&self) {
@@ -113,18 +132,19 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let [a, b] = ["a", "b"].map(Arc::<str>::from);
-        let pool = Pool::new(3);
-        let ends = [&a, &b, &a, &a].map(|origin| {
+        let pool = Pool::new(4);
+        let ends = [&a, &a, &b, &a, &a].map(|origin| {
             let socket = Arc::new(TcpStream::connect(address).unwrap());
             socket.set_nonblocking(true).unwrap();
             let end = socket.local_addr().unwrap();
-            pool.put(origin, 0, Connection { socket, tls: None, address: address.ip() });
+            pool.put(origin, 0, Connection { socket, tls: None, address: address.ip() }, pool.reserve());
             end
         });
+        let _running = pool.reserve();
         assert!(pool.take(&a, 1, &[address.ip()]).is_none());
         assert!(pool.take(&a, 0, &[[127, 0, 0, 2].into()]).is_none());
         let take = |origin| pool.take(origin, 0, &[address.ip()]).map(|taken| taken.socket.local_addr().unwrap());
-        assert_eq!([&a, &a, &a, &b].map(take), [Some(ends[3]), Some(ends[2]), None, Some(ends[1])]);
+        assert_eq!([&a, &a, &a, &b].map(take), [Some(ends[4]), Some(ends[3]), None, Some(ends[2])]);
         assert!(pool.state.lock().numbers_by_peer.is_empty());
     }
 }

@@ -12,7 +12,8 @@ use rustls::client::{ClientSessionStore, Tls12ClientSessionValue, Tls13ClientSes
 use rustls::pki_types::ServerName;
 
 const MOST_HOSTS: usize = 4096;
-const MOST_TICKETS_PER_HOST: usize = 32;
+/// A host such as a chat service has the endpoints of many projects, and so gets many handshakes at once.
+const MOST_TICKETS_PER_HOST: usize = 256;
 /// Many servers forget a session after five minutes.
 const LIFETIME: Duration = Duration::from_secs(300);
 
