@@ -1,12 +1,12 @@
-//! The calls to Linux that have no safe wrapper: write leases with the shared descriptor that they need, the
-//! scheduling policy, and one socket option.
+//! The calls to Linux that have no safe wrapper: write leases with the shared descriptor that they need, two
+//! settings for many threads, and one socket option.
 //!
 //! The kernel grants a write lease only while nobody else has the file open, and makes a new
 //! `open` wait while it is held. It counts our own opens too, so every SQLite connection to the
 //! file is given a duplicate of one descriptor.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_ulong};
 use std::fs::File;
 use std::io;
 use std::net::TcpStream;
@@ -161,6 +161,24 @@ pub fn stop_preempting_on_wake() -> io::Result<()> {
         }
     };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Since Linux 6.17, the table in which a process's threads wait for each other has 16 rows on a small machine. With
+/// thousands of threads, each wake-up then searches a long row.
+pub fn enlarge_futex_table() -> io::Result<()> {
+    const PR_FUTEX_HASH: c_int = 78;
+    const SET_SLOTS: c_ulong = 1;
+    const ROWS: c_ulong = 1024;
+    const NONE: c_ulong = 0;
+    // SAFETY: this option takes only integers.
+    if unsafe { libc::prctl(PR_FUTEX_HASH, SET_SLOTS, ROWS, NONE, NONE) } == 0 {
+        return Ok(());
+    }
+    match io::Error::last_os_error() {
+        // An older kernel has one large table for all processes.
+        error if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        error => Err(error),
+    }
 }
 
 /// Otherwise `bind` takes a port for the socket alone, and connections that closed in the last minute use them all up.

@@ -24,6 +24,9 @@ pub fn prepare_process() {
     if let Err(error) = kernel::stop_preempting_on_wake() {
         tracing::warn!(%error, "cannot set the scheduling policy, so the daemon will be slower under load");
     }
+    if let Err(error) = kernel::enlarge_futex_table() {
+        tracing::warn!(%error, "cannot enlarge the futex table, so the daemon will be slower under load");
+    }
 }
 
 /// Runs until SIGTERM or SIGINT.
