@@ -44,6 +44,17 @@ impl Head {
         let mut headers = self.text.lines().skip(1).filter_map(|line| line.split_once(": "));
         headers.find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
+
+    /// Drops the other headers.
+    pub fn keep_only(&mut self, name: &str) {
+        let request_line = self.text.split_inclusive('\n').next().unwrap_or_default();
+        let mut text = String::with_capacity(self.text.capacity());
+        text.push_str(request_line);
+        if let Some(value) = self.header(name) {
+            push_header(&mut text, name, value.as_bytes());
+        }
+        self.text = text;
+    }
 }
 
 pub(super) fn malformed(what: &str) -> Error {

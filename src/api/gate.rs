@@ -193,7 +193,7 @@ impl Gate {
 
     async fn serve_request(&self, client: &mut Client) -> Result<(), End> {
         let mut memory = self.memory.share(Account::Anonymous);
-        let head = client.read_head(&mut memory).await?;
+        let mut head = client.read_head(&mut memory).await?;
         let route = Route::of(&self.app, head.method(), head.path());
         let is_publish = route.is_publish();
         let size = route.size(head.method());
@@ -210,6 +210,8 @@ impl Gate {
         memory.grow_to((3 * head.text.len() + work).saturating_sub(BYTES_WITH_THREAD), ROOM_PATIENCE).await?;
 
         if is_publish {
+            // tiny_http reads a head byte by byte, and a publish has no use for the rest of it.
+            head.keep_only("Authorization");
             let turn = timeout(WORK_TIME, self.publishing.acquire()).await;
             let _turn = turn.map_err(|_| self.failure(io::ErrorKind::TimedOut.into()))?;
             self.forward(client, head, body, &mut memory).await
