@@ -7,8 +7,8 @@ use super::bulk::{self, Count};
 use super::scope::existing_project;
 use super::selection::made_between;
 use super::{Call, Handler};
-use crate::model::{AuditNote, Canceller, DeliveryId, Event, EventId, Need, Owner, Serial, TenantId, check_length};
-use crate::store::{Db, EventFilter, EventWalk, Order, SLICE, Tx, file};
+use crate::model::{AuditNote, Event, EventId, Need, Owner, TenantId, check_length};
+use crate::store::{Db, EventFilter, EventWalk, Order, SLICE, file};
 use crate::{Error, Result};
 
 pub const ERASE: Handler<Erase, Count> = Handler::new(
@@ -61,20 +61,10 @@ fn erase(call: &Call<'_>, Erase { project_id, id, subject, dry_run }: Erase) -> 
         }
         Ok(Some(not_erased))
     };
-    let count = bulk::run(call, note, dry_run, find, erase_one)?;
+    let count = bulk::run(call, note, dry_run, find, |tx, event| tx.erase_event(*event))?;
     if dry_run != Some(true) {
         // Also when nothing was left to erase: a crash may have come just before this step.
         call.app.store.purge_wal()?;
     }
     Ok(count)
-}
-
-fn erase_one(tx: &mut Tx<'_>, event: &Serial) -> Result<bool> {
-    tx.write_deferred(*event)?;
-    for serial in tx.deliveries_of(*event)? {
-        if let Some(delivery) = tx.delivery(DeliveryId(serial))? {
-            tx.cancel(delivery.endpoint, delivery.id, Canceller::Key)?;
-        }
-    }
-    tx.erase_event(*event)
 }

@@ -184,12 +184,14 @@ fn format_if_missed(
     if db.has_delivery(serial, endpoint.id)? || (call.caller.guest.is_some() && db.is_withheld(serial)?) {
         return Ok(None);
     }
-    let event = match db.event_without_data(serial)? {
-        Some(event) if policy::needs_payload(endpoint, &event.kind) => db.event(serial)?,
-        event => event,
+    let Some(mut event) = db.event_without_data(serial)?.filter(|event| event.erased_at.is_none()) else {
+        return Ok(None);
     };
-    let wanted = event.filter(|event| {
-        event.erased_at.is_none() && policy::wants(endpoint, &event.kind, &mut Lookups::new(event.data.as_str()))
-    });
-    wanted.map(|event| db.current_format(profile, &event, &call.app.public_url)).transpose()
+    if policy::needs_payload(endpoint, &event.kind) {
+        event.data = db.payload(serial)?;
+    }
+    if !policy::wants(endpoint, &event.kind, &mut Lookups::new(event.data.as_str())) {
+        return Ok(None);
+    }
+    db.current_format(profile, &event, &call.app.public_url).map(Some)
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::deliveries::DeliveryRow;
 use super::{Change, Db, Tx};
 use crate::Result;
-use crate::model::{DeliveryId, EndpointId, Event, EventId, Format, Job, Payload, Project, Recipient, Scope, Serial};
+use crate::model::{Canceller, DeliveryId, DeliveryState, EndpointId, Event, EventId, Format, Job, Payload, Project};
+use crate::model::{Recipient, Scope, Serial};
 
 /// Past this many changes in a commit, the dispatcher is only told to look in the database.
 const MOST_JOBS_ANNOUNCED: usize = 4096;
@@ -35,6 +36,10 @@ impl Db<'_> {
     /// With `null` for its data, which may be large.
     pub fn event_without_data(self, serial: Serial) -> Result<Option<Event>> {
         self.event_with("'null'", serial)
+    }
+
+    pub fn payload(self, event: Serial) -> Result<Payload> {
+        self.value("SELECT data FROM payloads WHERE event = ?1", [event]).map(Payload::trusted)
     }
 
     fn event_with(self, data: &str, serial: Serial) -> Result<Option<Event>> {
@@ -134,7 +139,8 @@ impl Tx<'_> {
         self.defer(serial, deferred)
     }
 
-    /// Removes an event's data and subject, and what receivers answered to it. False if that was done before.
+    /// Removes an event's data and subject and what receivers answered to it, and cancels its unfinished deliveries.
+    /// False if that was done before.
     pub fn erase_event(&mut self, event: Serial) -> Result<bool> {
         let sql = "SELECT octet_length(data) FROM payloads CROSS JOIN events ON serial = event
                    WHERE event = ?1 AND erased_at IS NULL";
@@ -148,11 +154,16 @@ impl Tx<'_> {
                        fingerprint = iif(fingerprint IS NULL, NULL, zeroblob(16)) WHERE serial = ?1";
             db.run(sql, (event, now)).map(drop)
         })?;
-        for delivery in self.deliveries_of(event)? {
-            self.erase_responses(DeliveryId(delivery))?;
-            let sql = "SELECT endpoint FROM deliveries WHERE serial = ?1 AND state = 'failed'";
-            let failed_at = self.column::<EndpointId>(sql, [delivery])?;
-            self.lost_dead_letters.extend(failed_at);
+        self.write_deferred(event)?;
+        for delivery in self.deliveries_of(event)?.into_iter().map(DeliveryId) {
+            let sql = "SELECT endpoint, state FROM deliveries WHERE serial = ?1";
+            let (endpoint, state) = self.row::<(EndpointId, DeliveryState)>(sql, [delivery], |row| row.try_into())?;
+            if state == DeliveryState::Failed {
+                self.lost_dead_letters.insert(endpoint);
+            } else if !state.is_finished() {
+                self.cancel(endpoint, delivery, Canceller::Key)?;
+            }
+            self.erase_responses(delivery)?;
         }
         Ok(true)
     }
