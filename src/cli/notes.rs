@@ -1,7 +1,5 @@
 //! What a person should be told beside a call that is valid, but may not be what they meant.
 
-use serde_json::Value;
-
 use super::Client;
 use super::flags::Body;
 use crate::Code;
@@ -24,22 +22,21 @@ pub fn on_input(operation: &str, body: &Body) -> Vec<&'static str> {
 }
 
 pub fn on_answer(client: &Client, operation: &str, body: &Body, answer: &str) -> Option<String> {
-    let mut members = json::Lookups::new(answer);
-    let mut is_true = |pointer| members.scalar(pointer).is_some_and(|value| value == true);
-    let (is_duplicate, is_instances) = (is_true("/duplicate"), is_true("/instance"));
+    // Each member is looked for only when its operation matches, since an answer may be a whole export.
+    let member = |pointer| json::Lookups::new(answer).scalar(pointer).cloned().unwrap_or_default();
     let note = match operation {
-        "events.publish" if !is_duplicate && members.scalar("/deliveries").is_some_and(|count| count == 0) => {
+        "events.publish" if member("/duplicate") != true && member("/deliveries") == 0 => {
             "it is stored, but no endpoint of that project takes it"
         }
-        "sending.resume" if members.scalar("/pausedAt").is_some_and(Value::is_string) => {
+        "sending.resume" if member("/pausedAt").is_string() => {
             "that pause is of the workspace or the instance, and only its own resume ends it"
         }
-        "endpoints.update" | "endpoints.retryNow"
-            if members.scalar("/disabledReason").is_some_and(Value::is_string) =>
-        {
+        "endpoints.update" | "endpoints.retryNow" if member("/disabledReason").is_string() => {
             "it is disabled, so its deliveries are held until `hooklite endpoints enable`"
         }
-        "endpoints.create" | "endpoints.update" if !is_instances && body.get("eventTypes") == Some("[]") => {
+        "endpoints.create" | "endpoints.update"
+            if body.get("eventTypes") == Some("[]") && member("/instance") != true =>
+        {
             "with no event types, it takes any type that you publish"
         }
         _ => return unknown_owner(client, body, answer),
@@ -49,9 +46,11 @@ pub fn on_answer(client: &Client, operation: &str, body: &Body, answer: &str) ->
 
 /// The API lists nothing for a project or a workspace that is not used yet, and so also for a mistyped one.
 fn unknown_owner(client: &Client, body: &Body, answer: &str) -> Option<String> {
-    json::find(&json::members(answer)?, "items").filter(|items| *items == "[]")?;
     let mut owner = body.clone();
     owner.0.retain(|(name, _)| name == "projectId" || name == "workspaceId");
+    if owner.0.is_empty() || json::find(&json::members(answer)?, "items") != Some("[]") {
+        return None;
+    }
     // Any viewer may make this call, and it fails for such an id.
     let error = client.post("sending.status", &owner.to_json()).err()?;
     (error.code == Code::NotFound).then(|| error.problem().to_owned())

@@ -144,8 +144,8 @@ pub fn run(matches: &ArgMatches, client: &Client) -> Result<ExitCode> {
     {
         eprintln!("note: {note}");
     }
-    let status = json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64);
-    let failed_test = operation.name == "endpoints.test" && !matches!(status, Some(200..=299));
+    let status = || json::Lookups::new(&answer).scalar("/status").and_then(Value::as_u64);
+    let failed_test = operation.name == "endpoints.test" && !matches!(status(), Some(200..=299));
     Ok(if failed_test { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
