@@ -44,9 +44,7 @@ fn check(source: &str, yields: Yield) -> Result<()> {
     let variables = environment.get_template(NAME).map_err(|error| describe(&error))?.undeclared_variables(false);
     // MiniJinja also lists a variable that is set inside an `if`.
     let is_known = |name: &str| {
-        VARIABLES.contains(&name)
-            || environment.globals().any(|(global, _)| global == name)
-            || source.contains(&format!("set {name}"))
+        VARIABLES.contains(&name) || environment.globals().any(|(global, _)| global == name) || is_set_in(source, name)
     };
     if let Some(unknown) = variables.iter().filter(|name| !is_known(name)).min() {
         let known = VARIABLES.join(", ");
@@ -84,8 +82,11 @@ fn check_filters(environment: &Environment<'_>, source: &str, yields: Yield) -> 
 
 /// What such a block captures would be written as JSON twice: each value in it, and then the whole.
 fn check_blocks(source: &str) -> Result<()> {
-    let mut tags = source.split("{%").skip(1).map(|tag| word_at(tag.trim_start_matches(['-', '+']).trim_start()));
-    match tags.find(|name| matches!(*name, "endset" | "endfilter")).and_then(|name| name.strip_prefix("end")) {
+    match tags(source)
+        .map(word_at)
+        .find(|name| matches!(*name, "endset" | "endfilter"))
+        .and_then(|name| name.strip_prefix("end"))
+    {
         Some(block) => Err(Code::Invalid.error(format_args!(
             "a body cannot have a `{block}` block; write `{{% set name = value %}}`, and join text with `~`"
         ))),
@@ -93,8 +94,23 @@ fn check_blocks(source: &str) -> Result<()> {
     }
 }
 
+fn is_set_in(source: &str, name: &str) -> bool {
+    let assignments = tags(source).filter(|tag| word_at(tag) == "set");
+    let targets = assignments.filter_map(|tag| tag.split(['=', '%', '|']).next());
+    targets.flat_map(|target| target.split(is_outside_word)).any(|word| word == name)
+}
+
+/// The text after each `{%`, from the tag's name on.
+fn tags(source: &str) -> impl Iterator<Item = &str> {
+    source.split("{%").skip(1).map(|tag| tag.trim_start_matches(['-', '+']).trim_start())
+}
+
+fn is_outside_word(c: char) -> bool {
+    !c.is_ascii_alphanumeric() && c != '_'
+}
+
 fn word_at(text: &str) -> &str {
-    &text[..text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())]
+    &text[..text.find(is_outside_word).unwrap_or(text.len())]
 }
 
 /// Fails only for what would go wrong with real events too.

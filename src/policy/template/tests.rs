@@ -101,6 +101,7 @@ fn mistakes_are_refused_with_their_cause() {
         (r#"{"a": "{{ data.a.b }}"}"#, "needs no quotes"),
         (r#"{"a": {{ id }},}"#, "is not JSON"),
         ("{% set a %}{{ id }}{%- endset %}{{ a }}", "a `set` block"),
+        ("{% set total = 1 %}{{ tot }}", "`tot` is unknown"),
         ("{% filter upper %}{{ id }}{% endfilter %}", "a `filter` block"),
         ("{{ data.a | safe }}", "the filter `safe` is unknown"),
         ("{{ 1 // 0 }}", "invalid operation"),
@@ -126,6 +127,7 @@ fn what_only_real_data_can_satisfy_is_accepted() {
         ("{{ data['items'] | map(attribute='n') | sum }}", "3"),
         ("{{ (data.key | upper | split('x') | first) ~ data.a.b | round }}", "\"K2\""),
         ("{% set a, b = data['items'] %}{{ b.n }}", "2"),
+        ("{% if data.key %}{% set a, b = data['items'] %}{% endif %}{{ b.n }}", "2"),
     ] {
         assert_eq!(body(source, data), wanted);
     }
