@@ -5,7 +5,9 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::config::Config;
 use crate::http::decode_segment;
+use crate::tls::ClientCertificate;
 use crate::{Code, Error, Result};
 
 /// For a lookup, and for each address until the login is complete.
@@ -61,6 +63,22 @@ impl Options {
         let seconds = self.take_list::<i32>("connect_timeout")?.pop().filter(|seconds| *seconds > 0);
         let given = seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
         Ok(given.unwrap_or(CONNECT_DEADLINE).min(LONGEST_CONNECT_DEADLINE))
+    }
+
+    /// Reads the files that these two options name. The key may be in the certificate's file.
+    pub fn take_client_certificate(
+        &mut self,
+        certificate_option: &str,
+        key_option: &str,
+        config: &Config,
+    ) -> Result<Option<ClientCertificate>> {
+        let (certificate, key) = match (self.take(certificate_option), self.take(key_option)) {
+            (None, None) => return Ok(None),
+            (None, Some(_)) => return Err(bad_option(key_option, format_args!("needs `{certificate_option}`"))),
+            (Some(certificate), key) => (certificate.clone(), key.unwrap_or(certificate)),
+        };
+        let read = ClientCertificate::read(&config.resolve(certificate.as_ref()), &config.resolve(key.as_ref()));
+        read.map(Some).map_err(|error| bad_option(certificate_option, format_args!("with `{key_option}`: {error}")))
     }
 
     /// Fails if an option is left that is not among `ignored`.

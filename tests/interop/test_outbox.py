@@ -399,6 +399,7 @@ def test_a_url_option_works_or_is_named(folder, pg_outbox):
         assert f"`{query.split('=')[0]}`" in said
         assert "WORD123" not in said
     assert "WORD123" not in check_url(folder, "postgres://relay:12?WORD123=x@localhost/postgres")
+    assert "word123" not in check_url(folder, "postgres://relay:p@ss?word123=x@localhost/postgres")
 
     pg_outbox.sql(
         'CREATE SCHEMA "App"; GRANT USAGE ON SCHEMA "App" TO relay; ALTER TABLE webhook_outbox SET SCHEMA "App"'

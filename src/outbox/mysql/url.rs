@@ -103,7 +103,7 @@ fn tls_settings(place: &ServerAddress, options: &mut Options, config: &Config) -
     let asks_for_tls = options.take_one_of("ssl", &["true"])?.is_some();
     let acceptance = options.take_one_of("sslaccept", &["strict", "accept_invalid_certs"])?;
     let root_file = options.take("ssl-ca");
-    let identity = client_identity(options, config)?;
+    let identity = options.take_client_certificate("ssl-cert", "ssl-key", config)?.map(client_identity);
 
     let has_tls_options = asks_for_tls || acceptance.is_some() || root_file.is_some() || identity.is_some();
     let uses_tls = match mode {
@@ -128,17 +128,9 @@ fn tls_settings(place: &ServerAddress, options: &mut Options, config: &Config) -
     Ok(Some(settings))
 }
 
-fn client_identity(options: &mut Options, config: &Config) -> Result<Option<ClientIdentity>> {
-    let (certificate, key) = match (options.take("ssl-cert"), options.take("ssl-key")) {
-        (None, None) => return Ok(None),
-        (None, Some(_)) => return Err(bad_option("ssl-key", "needs `ssl-cert`")),
-        (Some(certificate), key) => (certificate.clone(), key.unwrap_or(certificate)),
-    };
-    let ClientCertificate { chain, key } =
-        ClientCertificate::read(&config.resolve(certificate.as_ref()), &config.resolve(key.as_ref()))
-            .map_err(|error| bad_option("ssl-cert", format_args!("with `ssl-key`: {error}")))?;
+fn client_identity(ClientCertificate { chain, key }: ClientCertificate) -> ClientIdentity {
     let [chain, key] = [pem::write_certificates(&chain), pem::write_private_key(&key)].map(String::into_bytes);
-    Ok(Some(ClientIdentity::new(chain.into(), key.into())))
+    ClientIdentity::new(chain.into(), key.into())
 }
 
 #[cfg(test)]

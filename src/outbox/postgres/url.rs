@@ -12,7 +12,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::config::Config;
 use crate::outbox::remote::ServerAddress;
 use crate::outbox::url_options::{Options, bad_option};
-use crate::tls::{ClientCertificate, Trust};
+use crate::tls::Trust;
 use crate::{Code, Error, Result, tls};
 
 pub const APPLICATION_NAME: &str = "hooklite";
@@ -102,7 +102,7 @@ pub fn parse(url: &str, config: &Config) -> Result<Servers> {
         return Err(not_a_url());
     }
     // A `?` in the password makes the rest of it look like an option, whose name must not be shown.
-    let may_split_password = !base.contains('@') && query.contains('@');
+    let may_split_password = query.contains('@');
     let base: tokio_postgres::Config = base.parse().map_err(|_| not_a_url())?;
     let mut options = Options::parse(query).ok_or_else(not_a_url)?;
 
@@ -215,15 +215,7 @@ fn secure(
         }
         _ => SslMode::Require,
     });
-    let certificate = match (options.take("sslcert"), options.take("sslkey")) {
-        (None, None) => None,
-        (None, Some(_)) => return Err(bad_option("sslkey", "needs `sslcert`")),
-        (Some(certificate), key) => {
-            let key = config.resolve(key.as_ref().unwrap_or(&certificate).as_ref());
-            let read = ClientCertificate::read(&config.resolve(certificate.as_ref()), &key);
-            Some(read.map_err(|error| bad_option("sslcert", format_args!("with `sslkey`: {error}")))?)
-        }
-    };
+    let certificate = options.take_client_certificate("sslcert", "sslkey", config)?;
     let Some(root_file) = root_file else {
         // Anyone can get a certificate from a public authority, so only its name proves anything.
         let roots = tls::read_roots(config.network.ca_file.as_deref())?;
