@@ -151,15 +151,14 @@ impl AppFile {
     /// `-wal` to the other. Connecting once more folds it in.
     pub fn remove_abandoned_wal(&mut self) -> Result<()> {
         let Some(closed_at) = self.closed_at else { return Ok(()) };
-        // Asked first, since a connection that closes removes its `-wal` before it gives up its lock.
-        let is_in_use = self.is_in_use()?;
-        if !sibling(&self.path, "-wal").exists() {
+        let wal = sibling(&self.path, "-wal");
+        if !wal.exists() {
             self.closed_at = None;
-        } else if !is_in_use {
+        } else if self.is_in_use()? {
+            self.closed_at = Some(closed_at).filter(|time| time.elapsed() <= CLOSE_DURATION);
+        } else if wal.exists() {
+            // It was looked for again, since the application may have closed, and removed it, just now.
             self.connect(|db| db.query_row("PRAGMA schema_version", [], |_| Ok(())))?;
-            self.closed_at = None;
-        } else if closed_at.elapsed() > CLOSE_DURATION {
-            self.closed_at = None;
         }
         Ok(())
     }
