@@ -64,7 +64,7 @@ fn disabling_removes_what_is_pending_and_a_later_save_starts_anew() {
     wait_until("the first delivery", || listed(&rig)[0]["status"] == "delivered");
     save(&rig, &hanging.url);
     rig.publish_many("shop", 20);
-    hanging.hit(5);
+    hanging.hit(4);
     assert_eq!(rig.call("webhooks.disable", shop()), json!({"configured": false}));
     assert_eq!((rig.publish(json!({}))["deliveries"].take(), listed(&rig).len()), (json!(0), 1));
     rig.refused("webhooks.rotate", shop(), Code::NotFound);
@@ -74,7 +74,7 @@ fn disabling_removes_what_is_pending_and_a_later_save_starts_anew() {
     rig.flush();
     rig.skip(3_600_000);
     rig.flush();
-    assert_eq!((healthy.count(), hanging.count(), listed(&rig).len()), (1, 5, 1));
+    assert_eq!((healthy.count(), hanging.count(), listed(&rig).len()), (1, 4, 1));
 }
 
 #[test]

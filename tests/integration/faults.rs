@@ -62,7 +62,7 @@ fn sigterm_lets_attempts_finish_and_leaves_one_private_file() {
             .unwrap()
             .map(Result::unwrap)
             .filter(|entry| entry.file_name().to_string_lossy().contains("hooklite"));
-        entries.map(|entry| entry.metadata().unwrap().mode() & 0o777).collect()
+        entries.filter_map(|entry| Some(entry.metadata().ok()?.mode() & 0o777)).collect()
     };
     assert_eq!(files(&rig), [0o600; 5], "the file, -wal, -shm, .lock and .admin");
     assert!(rig.run(&["serve"], 1).contains("already running"));
@@ -76,7 +76,8 @@ fn sigterm_lets_attempts_finish_and_leaves_one_private_file() {
     fs::set_permissions(rig.path("hooklite.db"), fs::Permissions::from_mode(0o644)).unwrap();
     rig.start();
     rig.latest(&endpoint, "delivered", 1);
-    assert_eq!((hook.count(), files(&rig)), (1, vec![0o600; 5]));
+    wait_until("the admin file's scratch folder to go", || files(&rig) == [0o600; 5]);
+    assert_eq!(hook.count(), 1);
     rig.with_key(&old_key).refused("keys.list", json!({}), Code::Unauthenticated);
 }
 

@@ -173,9 +173,10 @@ fn a_binary_uid_works_and_a_row_that_cannot_be_deleted_is_an_outage() {
     app.execute_batch("INSERT INTO webhook_outbox (uid, project_id, event_type, data) VALUES (x'ff00fe', 7, 'a', '1')")
         .unwrap();
     assert!(errors_once_relayed(&app).is_empty());
+    wait_until_up(&rig, true);
     let keep = "CREATE TRIGGER keep BEFORE DELETE ON webhook_outbox BEGIN SELECT raise(IGNORE); END";
     app.execute_batch(&format!("{keep}; {INSERT} (7, 'a', '2')")).unwrap();
-    wait_until("the outage", || rig.metric("outbox_up{outbox=\"1\"}") == Some(0.0));
+    wait_until_up(&rig, false);
     assert_eq!(events(&rig).len(), 2);
 }
 

@@ -127,7 +127,7 @@ fn a_backlog_slows_down_to_what_an_overloaded_receiver_takes() {
 #[test]
 fn timeouts_shrink_a_lane_to_one() {
     let (rig, (hook, _latch)) = (Rig::new(), Hook::held(204));
-    let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "100ms", "retry": []}), json!({}));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"timeout": "500ms", "retry": []}), json!({}));
     rig.publish_many("shop", 8);
     rig.drain(&endpoint);
     let mut starts: Vec<_> = rig
@@ -136,7 +136,7 @@ fn timeouts_shrink_a_lane_to_one() {
         .map(|d| millis(&rig.on("deliveries.get", d)["history"][0]["at"]))
         .collect();
     starts.sort_unstable();
-    assert!(starts[3..].windows(2).all(|pair| pair[1] - pair[0] >= 99), "{starts:?}");
+    assert!(starts[3..].windows(2).all(|pair| pair[1] - pair[0] >= 499), "{starts:?}");
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn unreliable(seed: u64, seen: Arc<Mutex<Seen>>) -> Hook {
 
 fn walk(seed: u64) {
     let (mut rng, seen) = (StdRng::seed_from_u64(seed), Arc::<Mutex<Seen>>::default());
-    let (mut rig, hook) = (Rig::steered("max_in_flight = 6"), unreliable(seed, seen.clone()));
+    // With fewer slots, a step of the clock could cut short an attempt that the receiver is about to accept.
+    let (mut rig, hook) = (Rig::steered("max_in_flight = 32"), unreliable(seed, seen.clone()));
     let is_ordered = |index: usize| index.is_multiple_of(2);
     let create = |index| {
         rig.tuned_endpoint(

@@ -102,6 +102,7 @@ fn a_pull_endpoint_gets_rendered_bodies_and_a_failure_does_not_block_its_queue()
     assert_eq!(json!(pages), json!([[{"order": 1}], [{"order": 2}], []]));
     let failed = rig.deliveries(&endpoint, "failed");
     assert!(failed.len() == 4 && failed.iter().all(|delivery| delivery["lastReason"] == "render_failed"));
-    assert_eq!((rig.deliveries(&endpoint, "delivered").len(), rig.metric("dead_letters_total")), (2, Some(4.0)));
+    wait_until("the dead letters to be counted", || rig.metric("dead_letters_total") == Some(4.0));
+    assert_eq!(rig.deliveries(&endpoint, "delivered").len(), 2);
     assert_eq!(rig.on("endpoints.get", &endpoint)["queued"], 0);
 }
