@@ -145,6 +145,9 @@ pub struct Detail {
     /// By this caller. It is for the page.
     #[serde(skip)]
     pub is_replayable: bool,
+    /// For the page.
+    #[serde(skip)]
+    pub is_erased: bool,
     /// The numbers of those whose URL and response this caller may not see. It is for the page too.
     #[serde(skip)]
     pub hidden_attempts: Vec<u32>,
@@ -171,7 +174,9 @@ fn get(call: &Call<'_>, ById { id }: ById<DeliveryId>) -> Result<Detail> {
         Err(error) => return Err(error),
     };
     let is_replayable = check_replayable(call.caller, &delivery).is_ok();
-    Ok(Detail { delivery: view(delivery, call.now()), body, render_error, history, is_replayable, hidden_attempts })
+    let is_erased = delivery.is_erased;
+    let delivery = view(delivery, call.now());
+    Ok(Detail { delivery, body, render_error, history, is_replayable, is_erased, hidden_attempts })
 }
 
 /// A link's user cannot mend a template, and the text may quote data that the template leaves out.

@@ -10,11 +10,11 @@ use super::payload::{self, Formatted};
 use super::place::page_of;
 use super::view::{Shell, html};
 use super::words;
-use crate::Result;
 use crate::http::Reply;
 use crate::model::{Attempt, DeliveryId, DeliveryStatus, name_of};
 use crate::operations::ById;
 use crate::operations::deliveries::{self, Cancelled, Detail};
+use crate::{Code, Result};
 
 /// A response is cut at 1 KiB, between two characters.
 const SHORTEST_CUT_RESPONSE: usize = 1021;
@@ -47,7 +47,7 @@ impl Page {
         attempt.status?;
         match attempt.response.as_deref() {
             _ if attempt.succeeded() => Some("The response to a successful attempt is not kept."),
-            None if self.detail.body.is_empty() => Some("The response was erased."),
+            None if self.detail.is_erased => Some("The response was erased."),
             None if self.detail.hidden_attempts.contains(&attempt.number) => {
                 Some("A chat service's response is shown only to those who can change the endpoint.")
             }
@@ -71,6 +71,9 @@ pub fn show(request: &PageRequest<'_>, id: DeliveryId) -> Result<Answer> {
 /// The exact bytes that are sent.
 pub fn download(request: &PageRequest<'_>, id: DeliveryId) -> Result<Answer> {
     let Detail { delivery, body, .. } = request.call(&deliveries::GET, ById { id })?;
+    if body.is_empty() {
+        return Err(Code::Conflict.error("the delivery has no body now; open it again to see why"));
+    }
     let disposition = format!("attachment; filename=\"{}.json\"", delivery.event_id);
     Ok(Answer::Page(Reply::json(body).with("Content-Disposition", disposition)))
 }

@@ -70,6 +70,8 @@ fn change(name: &str, value: &Value) -> Change {
     let (from, to) = match (value.get("from"), value.get("to")) {
         (Some(from), Some(to)) => (Some(text(from)).filter(|from| from != NONE), text(to)),
         _ if value.get("changed").is_some() => (None, "changed".to_owned()),
+        // The log says only that a subject was given.
+        _ if name == "subject" => (None, "not recorded".to_owned()),
         _ => (None, text(value)),
     };
     let is_time = |text: &String| text.parse::<Time>().is_ok();
@@ -122,12 +124,16 @@ fn title(operation: &str) -> &str {
         "deliveries.replayMatching" | "deliveries.replayFailed" => "Deliveries replayed",
         "deliveries.cancel" => "Delivery cancelled",
         "deliveries.cancelMatching" => "Deliveries cancelled",
+        "events.erase" => "Events erased",
         "webhooks.save" => "Destination saved",
         "webhooks.disable" => "Destination removed",
         "sending.pause" => "Sending paused",
         "sending.resume" => "Sending resumed",
         "projects.create" => "Project created",
         "projects.update" => "Project changed",
+        "projects.delete" => "Project deleted",
+        "keys.create" => "Key made",
+        "keys.revoke" => "Key revoked",
         "links.revoke" => "Links revoked",
         "links.create" => "Link made",
         "page.signIn" => "Signed in",

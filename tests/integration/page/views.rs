@@ -180,3 +180,16 @@ fn a_chat_url_stays_hidden_under_a_template_and_after_its_endpoint_is_gone() {
     rig.on("endpoints.delete", &by_profile);
     assert!(is_hidden(viewer.call("audit.list", json!({}))));
 }
+
+#[test]
+fn an_erased_event_is_called_so_and_has_no_body_to_download() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({}));
+    let event = rig.publish(json!({}));
+    let page = format!("/ui/deliveries/{}", rig.latest(&endpoint, "delivered", 1)["id"].text());
+    let mut browser = Browser::by_link(&rig, &rig, json!({}));
+    assert_eq!(browser.get(&format!("{page}/body")).0, 200);
+    rig.call("events.erase", json!({"projectId": "shop", "id": event["id"]}));
+    assert_eq!(browser.get(&format!("{page}/body")).0, 409);
+    assert!(browser.get(&page).2.contains("The event was erased."));
+}
