@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::{Auth, EndpointId, Filter, Owner, Profile, SteadyTime, Time, Tls, TypePattern};
+use super::{Auth, EndpointId, Filter, Owner, Profile, Scope, SteadyTime, Time, Tls, TypePattern};
 
 // Not `Debug`: the URL and the headers must never reach a log.
 #[derive(Clone)]
@@ -223,6 +223,11 @@ impl Endpoint {
     /// Whether the dispatcher makes attempts for it.
     pub fn is_sent_to(&self) -> bool {
         self.state == EndpointState::Active && self.kind != EndpointKind::Pull
+    }
+
+    /// Whether it gets the operators' alerts. Only a pause of the whole instance holds those.
+    pub fn belongs_to_instance(&self) -> bool {
+        self.owner.scope == Scope::Instance
     }
 
     pub fn disabled_reason(&self) -> Option<DisabledReason> {

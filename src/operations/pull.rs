@@ -101,7 +101,8 @@ fn front(db: Db<'_>, id: EndpointId, limit: u32) -> Result<Vec<Queued>> {
     }
     for entry in db.first_entries(id, Serial::MAX, limit)? {
         // Going past a paused delivery would let the cursor acknowledge it unseen.
-        if entry.is_paused || bytes >= PAGE_BYTES {
+        let is_held = entry.is_paused && !endpoint.belongs_to_instance();
+        if is_held || bytes >= PAGE_BYTES {
             break;
         }
         let read = match read_job(db, entry.delivery) {

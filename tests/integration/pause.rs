@@ -112,3 +112,25 @@ fn an_admin_sees_and_ends_the_pause_of_a_workspaces_key() {
     rig.call("sending.resume", json!({"workspaceId": "acme"}));
     assert_eq!(rig.call("sending.status", json!({"projectId": "shop"}))["paused"], false);
 }
+
+#[test]
+fn a_tenants_pause_holds_no_alert_to_the_instance() {
+    for paused in [json!({"projectId": "shop"}), json!({"workspaceId": "acme"})] {
+        let (rig, alerts, (gone, latch)) = (Rig::new(), Hook::answering(204), Hook::held(410));
+        rig.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+        let pushed = rig.endpoint(&alerts.url, json!({"projectId": null, "instance": true}));
+        let pulled = rig.call("endpoints.create", json!({"instance": true, "pull": true}));
+        rig.endpoint(&gone.url, json!({}));
+        rig.publish(json!({}));
+        gone.hit(1);
+        rig.call("sending.pause", paused);
+        drop(latch);
+
+        assert_eq!(alerts.hit(1).json()["type"], "hooklite.endpoint.disabled");
+        let (_, page) = crate::pull::get(&rig, &pulled, &pulled["secret"], "");
+        assert_eq!(page["items"][0]["type"], "hooklite.endpoint.disabled");
+        // A replay is read from the file, and not handed over by its commit.
+        rig.on("deliveries.replay", &rig.latest(&pushed, "delivered", 1));
+        alerts.hit(2);
+    }
+}

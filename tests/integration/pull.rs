@@ -9,7 +9,7 @@ fn pull_endpoint(rig: &Rig, extra: Value) -> Value {
     rig.call("endpoints.create", merged(json!({"projectId": "shop", "pull": true}), extra))
 }
 
-fn get(rig: &Rig, endpoint: &Value, secret: &Value, query: &str) -> (u16, Value) {
+pub fn get(rig: &Rig, endpoint: &Value, secret: &Value, query: &str) -> (u16, Value) {
     let path = endpoint["pullUrl"].as_str().unwrap().splitn(4, '/').last().unwrap();
     let secret = secret.as_str().unwrap();
     let request = format!("GET /{path}?{query} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {secret}\r\n\r\n");
