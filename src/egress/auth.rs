@@ -7,11 +7,8 @@ use ureq::http::HeaderValue;
 
 use super::exchange::Post;
 use super::oauth2::{self, MAX_ANSWER_BYTES, Method, Token};
-use super::{Answer, Egress, Request, UrlRules};
+use super::{Answer, Egress, Request, UrlRules, echo};
 use crate::model::{Auth, Oauth2, Reason};
-
-/// So many bytes in a row that match the start of a credential are taken for it.
-const RECOGNISED_BYTES: usize = 8;
 
 impl Egress {
     // Not inlined, so that its locals are not on the stack of attempts without `auth`.
@@ -19,7 +16,7 @@ impl Egress {
     pub(super) fn send_with(&self, auth: &Auth, request: &Request<'_>, post: Post<'_>) -> Result<Answer, Reason> {
         let send = |authorization: &HeaderValue| {
             let mut answer = self.send(&Post { authorization: Some(authorization), ..post })?;
-            hide(authorization.as_bytes(), &mut answer.body);
+            echo::hide(authorization.as_bytes(), &mut answer);
             Ok(answer)
         };
         let client = match auth {
@@ -79,16 +76,4 @@ pub fn basic_credentials(pair: &[u8]) -> String {
 
 pub fn basic_header(username: &str, password: &str) -> HeaderValue {
     basic_credentials(format!("{username}:{password}").as_bytes()).try_into().expect("base64 fits in a header")
-}
-
-/// Error pages often repeat the request's headers, and people who may not know the credentials can read them.
-pub(super) fn hide(header_value: &[u8], body: &mut [u8]) {
-    let credential = header_value.splitn(2, |byte| *byte == b' ').last().unwrap_or_default();
-    let Some(start) = credential.get(..RECOGNISED_BYTES) else { return };
-    let places: Vec<_> = memchr::memmem::find_iter(body, start).collect();
-    for at in places {
-        // The body may end before the credential does.
-        let length = body[at..].iter().zip(credential).take_while(|(shown, secret)| shown == secret).count();
-        body[at..at + length].fill(b'*');
-    }
 }

@@ -7,7 +7,7 @@
 //! | `resolver`, `next_hop`, `dial`, `proxy` | From a name to a connection, directly or through a tunnel |
 //! | `tls_configs`, `sessions`, `handshake`, `tls_stream` | TLS |
 //! | `connection`, `pool` | Sockets, and those that are kept alive |
-//! | `exchange`, `transport`, `head` | One request and its answer |
+//! | `exchange`, `transport`, `head`, `echo` | One request and its answer, and hiding the credentials that it repeats |
 //! | `abort`, `promise`, `failure` | Ending an attempt, waiting for another thread, and naming what went wrong |
 
 mod abort;
@@ -15,6 +15,7 @@ mod address;
 mod auth;
 mod connection;
 mod dial;
+mod echo;
 mod exchange;
 mod failure;
 mod handshake;
@@ -138,7 +139,7 @@ impl Egress {
             None => self.send(&post),
         };
         if let Ok(answer) = &mut result {
-            settings.headers.values().for_each(|value| auth::hide(value.as_bytes(), &mut answer.body));
+            settings.headers.values().for_each(|value| echo::hide(value.as_bytes(), answer));
         }
         let has_certificate = settings.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
         result.map_err(|reason| match request.abort.explain(reason) {

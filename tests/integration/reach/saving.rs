@@ -123,3 +123,22 @@ fn a_key_in_the_user_name_or_in_a_custom_header_is_not_shown_even_if_the_receive
         json!([endpoint, rig.items("audit.list", json!({})), rig.call("projects.export", json!({"id": "shop"}))]);
     assert!(!shown.to_string().contains("-SECRET"), "{shown}");
 }
+
+#[test]
+fn a_repeated_header_is_hidden_with_spaces_in_it_or_with_its_punctuation_escaped() {
+    let headers = json!({
+        "cookie": "session=SECRET123456; lang=en",
+        "x-api-key": "SECRE/T1234",
+        "authorization": "Bearer abcdefghij/SECRET789+SECRET000",
+    });
+    let rig = Rig::new();
+    let hook = Hook::scripted(|hit, out| {
+        let sent = ["cookie", "x-api-key", "authorization"].map(|name| hit.header(name).unwrap()).join(", ");
+        answer(out, 500, &[], format!("got {sent}, or {}", sent.replace('/', "\\/").replace('+', "%2B")).as_bytes())
+    });
+    let endpoint = rig.endpoint(&hook.url, json!({"headers": headers}));
+    rig.publish(json!({}));
+    let delivery = rig.on("deliveries.get", &rig.latest(&endpoint, "pending", 1));
+    let response = delivery["history"][0]["response"].text();
+    assert_eq!(response.replace('*', ""), "got , , Bearer , or , , Bearer %2B");
+}

@@ -1,0 +1,41 @@
+//! Error pages often repeat the request's headers, and people who may not know the credentials can read them.
+
+use std::collections::HashSet;
+
+use super::Answer;
+
+/// So many bytes in a row from anywhere in a credential are taken for it. That also finds one that the body
+/// cuts off, wraps or escapes in part.
+const RECOGNISED_BYTES: usize = 8;
+const SCHEMES: [&[u8]; 2] = [b"basic ", b"bearer "];
+
+/// Puts asterisks in the body wherever it repeats the header's value.
+pub fn hide(header_value: &[u8], answer: &mut Answer) {
+    if (200..300).contains(&answer.status) {
+        // Nobody reads the body of a success, so it is not worth searching.
+        return answer.body.clear();
+    }
+    let credential = without_scheme(header_value);
+    let escaped = with_escaped_slashes(credential);
+    let pieces: HashSet<_> = credential.windows(RECOGNISED_BYTES).chain(escaped.windows(RECOGNISED_BYTES)).collect();
+    let original = answer.body.clone();
+    for (start, piece) in original.windows(RECOGNISED_BYTES).enumerate() {
+        if pieces.contains(piece) {
+            answer.body[start..start + RECOGNISED_BYTES].fill(b'*');
+        }
+    }
+}
+
+/// The scheme is no secret, and helps whoever reads the answer. It stays if the rest is too short to recognise.
+fn without_scheme(value: &[u8]) -> &[u8] {
+    let after = |scheme: &[u8]| {
+        let (start, rest) = value.split_at_checked(scheme.len())?;
+        (start.eq_ignore_ascii_case(scheme) && rest.len() >= RECOGNISED_BYTES).then_some(rest)
+    };
+    SCHEMES.into_iter().find_map(after).unwrap_or(value)
+}
+
+/// As PHP writes JSON.
+fn with_escaped_slashes(text: &[u8]) -> Vec<u8> {
+    text.split(|byte| *byte == b'/').collect::<Vec<_>>().join(&b"\\/"[..])
+}
