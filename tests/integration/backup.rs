@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::load::count_events as events;
+use crate::page::Browser;
 use crate::support::*;
 
 #[test]
@@ -108,6 +109,22 @@ fn a_key_that_was_revoked_or_deleted_after_the_snapshot_stays_so() {
         assert!(printed.contains("stay revoked: 2"), "{printed}");
         rig.stop();
     }
+}
+
+#[test]
+fn a_restore_brings_back_no_sign_in() {
+    let mut rig = Rig::new();
+    rig.publish(json!({}));
+    // The admin file's key would end at the restart, and its sign-ins with it.
+    let maker = rig.as_new(json!({"role": "maintainer"}));
+    let cookie = Browser::by_link(&rig, &maker, json!({"actor": "user-1"})).cookie;
+    rig.run(&["backup", "snapshot.db"], 0);
+    assert!(Browser::with_cookie(&rig, &cookie).is_signed_in());
+    rig.call("links.revoke", json!({"projectId": "shop", "actor": "user-1"}));
+    rig.stop();
+    rig.run(&["restore", "snapshot.db"], 0);
+    rig.start();
+    assert!(!Browser::with_cookie(&rig, &cookie).is_signed_in());
 }
 
 #[test]

@@ -56,6 +56,7 @@ pub fn restore(source: &Path, database: &Path, now: Time) -> Result<Restored> {
         Ok(replaced) => Ok(carry_revocations(&replaced, Db::new(&connection), now)?),
         Err(unreadable) => Err(unreadable),
     };
+    end_sign_ins(Db::new(&connection))?;
     wal_token::begin(Db::new(&connection))?;
     // Closing would do this too, but would not say if it failed.
     connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
@@ -145,6 +146,12 @@ fn carry_revocations(replaced: &ReplacedKeys, restored: Db<'_>, now: Time) -> Re
     }
     restored.run("COMMIT", [])?;
     Ok(changes)
+}
+
+/// A link may have been used since the copy, and a sign-in revoked.
+fn end_sign_ins(restored: Db<'_>) -> Result<()> {
+    let table = if format_of(restored)? == Some(2) { "passes" } else { "grants" };
+    restored.run(&format!("DELETE FROM {table}"), []).map(drop)
 }
 
 fn origin_of(db: Db<'_>) -> Result<Option<Origin>> {

@@ -8,12 +8,16 @@ use crate::support::*;
 #[derive(Clone)]
 pub struct Browser<'a> {
     rig: &'a Api,
-    cookie: String,
+    pub cookie: String,
 }
 
 impl<'a> Browser<'a> {
     fn new(rig: &'a Rig) -> Self {
-        Self { rig, cookie: String::new() }
+        Self::with_cookie(rig, "")
+    }
+
+    pub fn with_cookie(rig: &'a Rig, cookie: &str) -> Self {
+        Self { rig, cookie: cookie.to_owned() }
     }
 
     pub fn by_link(rig: &'a Rig, maker: &Api, extra: Value) -> Self {
