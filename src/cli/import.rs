@@ -20,6 +20,9 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { file, project_id }: Arguments, database: &Path) -> Result<()> {
+    if let Some(left_out) = file::check(&file)? {
+        return Err(Code::Invalid.error(format_args!("{left_out} Import a snapshot from `hooklite backup` instead.")));
+    }
     let read = |db: Db<'_>, id: &String| {
         let id = TenantId::try_from(id.clone()).map_err(|problem| Error::invalid("--project-id", problem))?;
         db.transfer(&id)?.ok_or_else(|| Code::NotFound.error(format_args!("{} has no project {id}", file.display())))

@@ -64,7 +64,7 @@ impl Tx<'_> {
     /// Endpoints and keys keep their ids. A workspace or an event type that is here already stays as it is.
     pub fn import(
         &mut self,
-        Transfer { project: old, own, workspace, summarized_types }: Transfer,
+        Transfer { project: old, mut own, workspace, summarized_types }: Transfer,
     ) -> Result<Imported> {
         if self.project(&old.id)?.is_some() {
             return Err(Code::Conflict.error(format_args!("the project {} exists here already", old.id)));
@@ -75,6 +75,8 @@ impl Tx<'_> {
             Some((old, belongings)) => Some(match self.workspace(&old.id)? {
                 Some(present) => {
                     imported.left_out = self.count_missing(&belongings)?;
+                    // The workspace stays as it is, so the project takes over its pause.
+                    own.is_paused |= belongings.is_paused && !self.is_paused(Scope::Workspace(present.serial))?;
                     present
                 }
                 None => {

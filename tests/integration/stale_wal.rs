@@ -106,6 +106,10 @@ fn a_wal_that_was_copied_after_its_file_is_left_out_by_every_command() {
     assert!(printed.contains("left out") && printed.contains("is missing"), "{printed}");
     assert_starts_with(&mut rig, 1);
     assert!(copy.run(&["backup", "snapshot.db"], 0).contains("left out"));
+    let source = copy.path(FILE);
+    assert!(
+        Rig::stopped("").run(&["import", source.to_str().unwrap(), "--project-id", "shop"], 1).contains("left out")
+    );
 
     assert_starts_with(&mut copy, 1);
     let log = copy.log();

@@ -75,3 +75,17 @@ fn chat_messages_keep_their_text_and_what_is_left_out_is_named() {
     assert_eq!(new.items("eventTypes.list", json!({})).len(), 1);
     assert!(printed.contains("Left out, since its workspace is here already: 1 of"), "{printed}");
 }
+
+#[test]
+fn a_project_that_its_workspace_had_paused_arrives_paused() {
+    let (old, mut new) = (Rig::new(), Rig::new());
+    old.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    old.call("sending.pause", json!({"workspaceId": "acme"}));
+    new.call("workspaces.create", json!({"id": "acme"}));
+    old.run(&["backup", "snapshot.db"], 0);
+    new.stop();
+    new.run(&["import", old.path("snapshot.db").to_str().unwrap(), "--project-id", "shop"], 0);
+    new.start();
+    let status = new.call("sending.status", json!({}));
+    assert_eq!(json!([status["pausedProjects"], status["pausedWorkspaces"]]), json!([["shop"], []]));
+}
