@@ -129,6 +129,11 @@ impl Selection {
             (Some(named), only) => {
                 let Some(owner) = named.find(db, caller.scope)? else { return Ok((Owner::INSTANCE, Some(Vec::new()))) };
                 let mut sources = sources_of(db, caller, owner.scope)?;
+                if let Some(alerts) = only.as_ref().filter(|only| only.belongs_to_instance())
+                    && let Some(project) = owner.scope.project()
+                {
+                    sources.push(Source { endpoint: alerts.id, shared_project: Some(project) });
+                }
                 sources.retain(|source| only.as_ref().is_none_or(|only| only.id == source.endpoint));
                 Ok((owner, Some(sources)))
             }

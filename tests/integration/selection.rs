@@ -237,3 +237,16 @@ fn lists_counts_and_bulk_work_agree_with_a_plain_model_before_and_after_indexing
     model.add_and_backfill(&good.url, WORKSPACE);
     model.try_selections();
 }
+
+#[test]
+fn a_project_narrows_the_deliveries_of_an_instance_endpoint() {
+    let (rig, alerts, gone) = (Rig::new(), Hook::answering(204), Hook::answering(410));
+    let endpoint = rig.endpoint(&alerts.url, json!({"projectId": null, "instance": true}));
+    for project in ["shop", "blog"] {
+        rig.endpoint(&gone.url, json!({"projectId": project}));
+        rig.publish(json!({"projectId": project}));
+    }
+    alerts.hit(2);
+    let listed = rig.items("deliveries.list", json!({"projectId": "blog", "endpointId": endpoint["id"]}));
+    assert_eq!(listed.iter().map(|delivery| delivery["projectId"].text()).collect::<Vec<_>>(), ["blog"]);
+}
