@@ -122,6 +122,12 @@ impl Converter<'_> {
                 None if ["auth", "tls"].contains(&name) && value.is_table() => {
                     body.set(name, self.entry(value, &field, &Value::Null)?);
                 }
+                None if name == "headers"
+                    && members(value).iter().any(|(header, _)| looks_like_file_member(header)) =>
+                {
+                    let problem = "one header cannot come from a file; put them all in a JSON file, as `headersFile`";
+                    return Err(Error::invalid(&field, problem));
+                }
                 None => body.set(name, to_json(value).map_err(|error| error.at(&field))?),
             }
         }
@@ -152,6 +158,11 @@ impl Converter<'_> {
         let suffix = if self.from_files.iter().any(|other| other == field) { FILE_SUFFIX } else { "" };
         error.code.error(unquoted(error.problem())).at(&format!("{field}{suffix}"))
     }
+}
+
+/// `AuthorizationFile` does, and `X-Source-File` does not.
+fn looks_like_file_member(header: &str) -> bool {
+    header.strip_suffix(FILE_SUFFIX).is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
 }
 
 fn takes_text(schema: &Value) -> bool {

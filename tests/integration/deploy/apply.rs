@@ -307,3 +307,13 @@ fn a_dry_run_warns_of_a_key_and_an_endpoint_that_were_made_by_hand() {
     assert!(printed.contains(&format!("revokes {}", key["id"].text())), "{printed}");
     assert!(printed.contains(&format!("{} has the same URL", endpoint["id"].text())), "{printed}");
 }
+
+#[test]
+fn a_single_header_cannot_come_from_a_file() {
+    let rig = Rig::new();
+    let setup = "[[endpoints]]\nuid = 'crm'\nprojectId = 'shop'\nurl = 'https://localhost:1/'\n";
+    fs::write(rig.path("setup.toml"), format!("{setup}headers = {{ AuthorizationFile = 'token' }}")).unwrap();
+    assert!(rig.run(&["apply", "setup.toml"], 1).contains("`headersFile`"));
+    fs::write(rig.path("setup.toml"), format!("{setup}headers = {{ X-Source-File = 'orders' }}")).unwrap();
+    rig.run(&["apply", "setup.toml"], 0);
+}
