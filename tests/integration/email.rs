@@ -176,10 +176,13 @@ fn a_recipient_that_is_deferred_is_retried_alone() {
 
 #[test]
 fn an_email_waits_for_a_server_that_relays_to_no_one() {
-    let server = MailServer::start(|_, before| if before == 0 { "554 5.7.1 relaying denied" } else { "250 ok" });
-    let rig = Rig::with(&server.config);
-    notify(&rig);
-    wait_until("the retry", || server.inbox("ann@a.test").len() == 1 && server.inbox("bob@b.test").len() == 1);
+    let by_code = MailServer::start(|_, before| if before == 0 { "554 5.7.1 access denied" } else { "250 ok" });
+    let in_words = MailServer::start(|_, before| if before == 0 { "550 Relay not permitted" } else { "250 ok" });
+    for server in [by_code, in_words] {
+        let rig = Rig::with(&server.config);
+        notify(&rig);
+        wait_until("the retry", || server.inbox("ann@a.test").len() == 1 && server.inbox("bob@b.test").len() == 1);
+    }
 }
 
 #[test]
