@@ -10,17 +10,22 @@ use super::place::Place;
 use super::view::Question;
 use super::words;
 use crate::Result;
-use crate::model::{DeliveryStatus, Need, Time, name_of};
+use crate::model::{DeliveryStatus, EndpointId, Need, Time, name_of};
 use crate::operations::deliveries::Filter;
 use crate::operations::matching::{self, Backfill, Matching};
+use crate::operations::page::Named;
 
 /// When the count was taken. What comes later was not asked about, and is left alone.
 const COUNTED_AT: &str = "countedAt";
 
-/// A backfill goes by endpoint and time alone.
-pub fn can_backfill(filter: &Filter) -> bool {
-    let Filter { endpoint_id, status, kind, subject, event_id, .. } = filter;
-    endpoint_id.is_some() && status.is_none() && kind.is_none() && subject.is_none() && event_id.is_none()
+/// The endpoint to backfill, if that would keep to the filter. A backfill goes by endpoint and time alone.
+pub fn backfill_target(request: &PageRequest<'_>, filter: &Filter) -> Result<Option<EndpointId>> {
+    let Filter { project_id, endpoint_id, status, kind, subject, event_id, .. } = filter;
+    let is_narrower = status.is_some() || kind.is_some() || subject.is_some() || event_id.is_some();
+    let Some(id) = endpoint_id.filter(|_| !is_narrower) else { return Ok(None) };
+    // A project's log also has its workspace's endpoints, which would get every project's events.
+    let is_shared = project_id.is_some() && !matches!(Endpoint::load(request, id)?.owner, Named::Project(_));
+    Ok((!is_shared).then_some(id))
 }
 
 fn run(request: &PageRequest<'_>, action: &str, filter: Filter, counted_at: Time, is_dry: bool) -> Result<u64> {
@@ -29,7 +34,7 @@ fn run(request: &PageRequest<'_>, action: &str, filter: Filter, counted_at: Time
         return Ok(0);
     }
     let dry_run = Some(is_dry);
-    let backfilled = filter.endpoint_id.filter(|_| can_backfill(&filter));
+    let backfilled = backfill_target(request, &filter)?;
     let Filter { project_id, workspace_id, endpoint_id, status, kind, subject, event_id, since, .. } = filter;
     let matching =
         Matching { project_id, workspace_id, endpoint_id, status, kind, subject, event_id, since, until, dry_run };

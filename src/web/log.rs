@@ -129,7 +129,7 @@ pub fn list(request: &PageRequest<'_>) -> Result<Answer> {
         return Ok(Answer::go(place.page(&format!("deliveries/{id}"))));
     }
     let found = filter_in_query(request, &place).and_then(|filter| {
-        let actions = actions_for(&place, &filter);
+        let actions = actions_for(&place, &filter, super::bulk::backfill_target(request, &filter)?.is_some());
         let page = Filter { after: request.query.parsed("after")?, limit: Some(ROWS), ..filter };
         Ok((Log::load(request, page)?, actions))
     });
@@ -152,7 +152,7 @@ pub fn list(request: &PageRequest<'_>) -> Result<Answer> {
     html(page.form.status(), &page)
 }
 
-fn actions_for(place: &Place, filter: &Filter) -> Vec<(&'static str, &'static str)> {
+fn actions_for(place: &Place, filter: &Filter, can_backfill: bool) -> Vec<(&'static str, &'static str)> {
     use DeliveryStatus::{Cancelled, Delivered, Failed, Held, Pending};
     if place.is_instance() && filter.endpoint_id.is_none() {
         return Vec::new();
@@ -162,7 +162,7 @@ fn actions_for(place: &Place, filter: &Filter) -> Vec<(&'static str, &'static st
         Some(Failed | Delivered | Cancelled) => vec![("replay", "Replay these")],
         Some(Pending | Held) => vec![("cancel", "Cancel these")],
     };
-    if super::bulk::can_backfill(filter) {
+    if can_backfill {
         actions.push(("backfill", "Backfill"));
     }
     actions

@@ -193,3 +193,20 @@ fn an_erased_event_is_called_so_and_has_no_body_to_download() {
     assert_eq!(browser.get(&format!("{page}/body")).0, 409);
     assert!(browser.get(&page).2.contains("The event was erased."));
 }
+
+#[test]
+fn a_projects_log_offers_no_backfill_that_would_send_other_projects_events() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    rig.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    let shared = rig.endpoint(&hook.url, json!({"projectId": null, "workspaceId": "acme"}));
+    let own = rig.endpoint(&hook.url, json!({}));
+    let mut browser = Browser::new(&rig);
+    browser.send("POST", "/ui/sign-in", "", &format!("key={}", rig.admin.key));
+    for (place, endpoint, is_offered) in
+        [("project=shop", &own, true), ("workspace=acme", &shared, true), ("project=shop", &shared, false)]
+    {
+        let query = format!("{place}&endpointId={}", endpoint["id"].text());
+        assert_eq!(browser.get(&format!("/ui/deliveries?{query}")).2.contains("Backfill"), is_offered, "{query}");
+        assert_eq!(browser.get(&format!("/ui/deliveries/all/backfill?{query}")).0 == 200, is_offered, "{query}");
+    }
+}
