@@ -1,6 +1,8 @@
 //! An operation's flags, made from its input's schema, and the JSON that they stand for.
 
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 
 use clap::{Arg, ArgAction, ArgMatches};
 use serde_json::value::RawValue;
@@ -48,11 +50,12 @@ pub fn read_text(path: &str) -> Result<String> {
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
-pub fn open(path: &str) -> Result<Box<dyn Read>> {
-    match path {
-        "-" => Ok(Box::new(std::io::stdin())),
-        _ => Ok(Box::new(std::fs::File::open(path).context(format_args!("cannot read {path}"))?)),
-    }
+pub fn open(path: &str) -> Result<File> {
+    let file = match path {
+        "-" => std::io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        _ => File::open(path),
+    };
+    file.context(format_args!("cannot read {path}"))
 }
 
 pub fn kebab(name: &str) -> String {

@@ -1,8 +1,10 @@
 //! Publishing a JSON Lines file of any length, in batches.
 
-use std::io::{BufRead, BufReader, IsTerminal};
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -13,12 +15,16 @@ use crate::operations::publish::MAX_BATCH;
 use crate::{Code, Error, Result};
 
 const BATCH_BYTES: usize = 4 << 20;
+/// How long an event waits for others to share its batch, when they come slowly through a pipe.
+const LINGER: Duration = Duration::from_millis(200);
+const UNREADABLE: &str = "it cannot be read";
 
 struct Publisher<'a> {
     client: &'a Client,
     /// The events that are not sent yet, joined by commas, and the line of each.
     batch: String,
     lines: Vec<usize>,
+    send_by: Instant,
     published: usize,
     duplicates: usize,
     reported_at: Option<Instant>,
@@ -26,8 +32,15 @@ struct Publisher<'a> {
 
 /// Returns a summary as JSON. At a bad line it stops, with everything before that line published.
 pub fn publish(client: &Client, path: &str) -> Result<String> {
-    let mut publisher =
-        Publisher { client, batch: String::new(), lines: Vec::new(), published: 0, duplicates: 0, reported_at: None };
+    let mut publisher = Publisher {
+        client,
+        batch: String::new(),
+        lines: Vec::new(),
+        send_by: Instant::now(),
+        published: 0,
+        duplicates: 0,
+        reported_at: None,
+    };
     let result = publisher.read(BufReader::new(open(path)?));
     if publisher.reported_at.is_some() {
         eprintln!(
@@ -64,10 +77,20 @@ fn refused_event(error: &Error) -> Option<(usize, Error)> {
     Some((index.parse().ok()?, refusal))
 }
 
+/// Whether a line is at hand, or more of the input comes before the deadline.
+fn has_more_by(input: &BufReader<File>, deadline: Instant) -> bool {
+    if input.buffer().contains(&b'\n') {
+        return true;
+    }
+    let left = deadline.checked_duration_since(Instant::now()).and_then(|left| Timespec::try_from(left).ok());
+    // After an error, the read that follows says what is wrong.
+    left.is_some_and(|left| poll(&mut [PollFd::new(input.get_ref(), PollFlags::IN)], Some(&left)) == Ok(1))
+}
+
 impl Publisher<'_> {
-    fn read(&mut self, input: impl BufRead) -> Result<()> {
-        for (line, number) in input.lines().zip(1..) {
-            let line = line.context("it cannot be read").map_err(|error| self.stop_before(number, &error))?;
+    fn read(&mut self, mut input: BufReader<File>) -> Result<()> {
+        for number in 1.. {
+            let Some(line) = self.read_line(&mut input, number)? else { break };
             let event = line.trim_start_matches('\u{feff}').trim();
             if event.is_empty() {
                 continue;
@@ -82,10 +105,31 @@ impl Publisher<'_> {
             if self.lines.len() == MAX_BATCH || self.batch.len() + event.len() > BATCH_BYTES {
                 self.flush()?;
             }
+            if self.lines.is_empty() {
+                self.send_by = Instant::now() + LINGER;
+            }
             self.batch.extend([event, "\n,"]);
             self.lines.push(number);
         }
         self.flush()
+    }
+
+    /// Sends the batch meanwhile, if the line is slow to come. `None` at the end of the input.
+    fn read_line(&mut self, input: &mut BufReader<File>, number: usize) -> Result<Option<String>> {
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") {
+            if !self.lines.is_empty() && !has_more_by(input, self.send_by) {
+                self.flush()?;
+            }
+            let at_hand = input.fill_buf().map(|bytes| bytes.len() as u64);
+            match at_hand.and_then(|length| input.take(length).read_until(b'\n', &mut line)).context(UNREADABLE) {
+                Ok(0) => break,
+                Ok(_) => {}
+                Err(error) => return Err(self.stop_before(number, &error)),
+            }
+        }
+        let line = String::from_utf8(line).context(UNREADABLE).map_err(|error| self.stop_before(number, &error))?;
+        Ok(Some(line).filter(|line| !line.is_empty()))
     }
 
     fn stop_before(&mut self, line: usize, error: &Error) -> Error {

@@ -1,7 +1,8 @@
 //! The command line.
 
 use std::fs::{self, File};
-use std::process::{Child, Command};
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
 
 use hooklite::operations::table;
 
@@ -270,6 +271,26 @@ fn a_batch_whose_answer_is_lost_is_not_said_to_be_unpublished() {
     publish.args(["events", "publish-batch", "--file"]).arg(rig.path("events.jsonl"));
     let output = publish.env("HOOKLITE_URL", url).env("HOOKLITE_KEY", "key").output().unwrap();
     assert!(String::from_utf8(output.stderr).unwrap().contains("lines 1 to 2 may be"));
+}
+
+#[test]
+fn lines_from_a_pipe_are_published_while_it_is_still_open() {
+    let rig = Rig::new();
+    let mut publish = rig.command(&["events", "publish-batch", "--file", "-"]);
+    let mut child = publish.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    let (start, end) = (r#"{"projectId": "shop", "#, r#""type": "a", "data": 1}"#);
+    pipe.write_all(format!("{start}{end}\n").as_bytes()).unwrap();
+    wait_until("the first line", || crate::load::count_events(&rig) == 1);
+    // Half a line, which comes apart from the whole one before it, does not hold that one back.
+    pipe.write_all(format!("{start}{end}\n").as_bytes()).unwrap();
+    sleep(50);
+    pipe.write_all(start.as_bytes()).unwrap();
+    wait_until("the second line", || crate::load::count_events(&rig) == 2);
+    pipe.write_all(end.as_bytes()).unwrap();
+    drop(pipe);
+    assert!(child.wait().unwrap().success());
+    assert_eq!(crate::load::count_events(&rig), 3);
 }
 
 #[test]
