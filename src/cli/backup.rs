@@ -48,6 +48,7 @@ pub fn restore(database: &Path, source: &Path) -> Result<()> {
             "warning: the replaced file could not be read ({why}), so a key that was revoked since the copy works again."
         ),
     }
+    print("Every link and sign-in has ended.\n")?;
     eprintln!(
         "warning: all else went back: events and keys made since the copy are gone, a secret rotated since is the old \
          one, and later erasures, cancels and pauses are undone. `hooklite serve --paused` lets you look before anything is sent."

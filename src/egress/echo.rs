@@ -9,7 +9,7 @@ use super::Answer;
 const RECOGNISED_BYTES: usize = 8;
 const SCHEMES: [&[u8]; 2] = [b"basic ", b"bearer "];
 
-/// Puts asterisks in the body wherever it repeats the header's value.
+/// Puts asterisks in the body wherever it repeats the header's value. A success loses its body instead.
 pub fn hide(header_value: &[u8], answer: &mut Answer) {
     if (200..300).contains(&answer.status) {
         // Nobody reads the body of a success, so it is not worth searching.
