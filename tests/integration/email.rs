@@ -165,6 +165,15 @@ fn a_recipient_that_is_refused_for_good_costs_the_others_nothing() {
 }
 
 #[test]
+fn unknown_mailboxes_are_given_up_even_if_the_reply_speaks_of_a_relay() {
+    let server = MailServer::start(|_, _| "550 5.1.1 not in the relay recipient table");
+    let rig = Rig::with(&server.config);
+    notify(&rig);
+    wait_until("the refusal", || rig.log().contains("with 550"));
+    assert!(rig.log().contains("for good"), "{}", rig.log());
+}
+
+#[test]
 fn a_recipient_that_is_deferred_is_retried_alone() {
     let server = MailServer::start(|to, before| if to == "ann@a.test" && before == 0 { "450 later" } else { "250 ok" });
     let rig = Rig::with(&server.config);

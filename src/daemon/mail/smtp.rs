@@ -136,10 +136,13 @@ impl Session {
         if reply.is_positive() {
             return Ok(None);
         }
-        // RFC 3463 gives 5.7.x to security and policy, and 530 asks for a sign-in. Some servers say it only in words.
-        let is_policy = reply.has_code(530)
-            || reply.first_word().is_some_and(|status| status.starts_with("5.7."))
-            || reply.message().any(|line| line.to_ascii_lowercase().contains("relay"));
+        let is_policy = match reply.first_word().filter(|word| word.starts_with("5.")) {
+            // It asks for a sign-in.
+            _ if reply.has_code(530) => true,
+            // RFC 3463 gives 5.7.x to security and policy.
+            Some(status) => status.starts_with("5.7."),
+            None => reply.message().any(|line| line.to_ascii_lowercase().contains("relay")),
+        };
         Ok(Some(Refusal { code: reply.code().into(), is_policy }))
     }
 
