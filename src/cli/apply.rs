@@ -160,7 +160,7 @@ impl Converter<'_> {
     }
 }
 
-/// `AuthorizationFile` does, and `X-Source-File` does not.
+/// True for `AuthorizationFile`, and false for `X-Source-File`.
 fn looks_like_file_member(header: &str) -> bool {
     header.strip_suffix(FILE_SUFFIX).is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
 }

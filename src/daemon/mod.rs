@@ -113,6 +113,7 @@ impl Daemon {
             metrics,
             public_url,
             admin_key,
+            retention: config.retention,
             quotas,
             open_pages,
             page,
@@ -122,9 +123,8 @@ impl Daemon {
         background.spawn("file-watch", &app, file_watch::run)?;
         background.spawn("indexer", &app, indexer::run)?;
         if !paused {
-            let retention = config.retention;
             background.spawn("checks", &app, checks::run)?;
-            background.spawn("housekeeping", &app, move |app, wakeup| housekeeping::run(app, retention, wakeup))?;
+            background.spawn("housekeeping", &app, housekeeping::run)?;
             if let Some(mailer) = mailer {
                 background.spawn("mail", &app, move |app, wakeup| mail::queue::run(&mailer, app, wakeup))?;
             }

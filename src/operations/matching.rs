@@ -187,6 +187,11 @@ fn format_if_missed(
     let Some(mut event) = db.event_without_data(serial)?.filter(|event| event.erased_at.is_none()) else {
         return Ok(None);
     };
+    // Retention may have removed a delivery that the endpoint has had, even a cancelled one.
+    let cutoff = call.app.now() - call.app.retention;
+    if event.created_at <= cutoff && endpoint.created_at <= cutoff {
+        return Ok(None);
+    }
     if policy::needs_payload(endpoint, &event.kind) {
         event.data = db.payload(serial)?;
     }

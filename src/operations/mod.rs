@@ -50,7 +50,7 @@ pub use table::{Operation, find, table, to_json};
 use crate::clock::Clock;
 use crate::dispatch::{Dispatcher, Sender};
 use crate::metrics::Metrics;
-use crate::model::{Time, TokenHash};
+use crate::model::{Period, Time, TokenHash};
 use crate::notifier::Notifier;
 use crate::store::Store;
 
@@ -67,6 +67,7 @@ pub struct App {
     pub public_url: Arc<str>,
     /// The key in the admin file.
     pub admin_key: TokenHash,
+    pub retention: Period,
     pub quotas: Quotas,
     pub open_pages: OpenPages,
     pub page: crate::config::Page,

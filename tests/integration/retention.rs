@@ -38,6 +38,13 @@ fn rows_go_a_retention_after_they_finish_and_waiting_that_long_fails() {
         (count(&rig, "deliveries.list", "shop"), rig.publish(keyed.clone())["duplicate"].take()),
         (1, json!(true))
     );
+    let backfill = |endpoint: &Value| {
+        let input = json!({"id": endpoint["id"], "since": "2020-01-01T00:00:00Z", "dryRun": true});
+        rig.call("endpoints.backfill", input)["count"].take()
+    };
+    let new = rig.endpoint(&hook.url, json!({}));
+    assert_eq!([backfill(&active), backfill(&new)], [0, 1], "a delivery that has expired was not missed");
+    rig.on("endpoints.delete", &new);
 
     sweep_after(&mut rig, 11);
     wait_until("the event to follow its last delivery", || count(&rig, "events.list", "shop") == 0);
