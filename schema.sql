@@ -147,7 +147,8 @@ CREATE TABLE failing_runs (
     since         INTEGER,           -- the first failure since the last success, new URL or enable
     failures      INTEGER NOT NULL,
     warned        INTEGER NOT NULL,  -- endpoint.failing was sent for this run
-    owes_recovery INTEGER NOT NULL   -- the next success sends endpoint.recovered
+    owes_recovery INTEGER NOT NULL,  -- the next success sends endpoint.recovered
+    paused_ms     INTEGER NOT NULL DEFAULT 0  -- how long sending was paused during this run
 ) STRICT;
 
 CREATE TABLE dead_letter_reports (

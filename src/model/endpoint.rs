@@ -225,7 +225,13 @@ impl Endpoint {
         self.state == EndpointState::Active && self.kind != EndpointKind::Pull
     }
 
-    /// Whether it gets the operators' alerts. Only a pause of the whole instance holds those.
+    /// Every endpoint waits under a pause of its owner, or of a scope around that. A workspace's endpoint also leaves
+    /// out the projects that are paused. The instance's does not, since no tenant may hold back the operators' alerts.
+    pub fn obeys_project_pauses(&self) -> bool {
+        matches!(self.owner.scope, Scope::Workspace(_))
+    }
+
+    /// Whether it gets the operators' alerts.
     pub fn belongs_to_instance(&self) -> bool {
         self.owner.scope == Scope::Instance
     }

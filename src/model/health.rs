@@ -32,6 +32,8 @@ pub struct Health {
 pub struct FailingRun {
     pub since: Option<Time>,
     pub failures: u32,
+    /// How long sending was paused during it. The receiver had no chance to succeed then.
+    pub paused: Period,
     /// `endpoint.failing` was sent for this run.
     pub warned: bool,
     /// It was sent for this run or for one that ended without a success.

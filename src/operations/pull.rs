@@ -101,7 +101,7 @@ fn front(db: Db<'_>, id: EndpointId, limit: u32) -> Result<Vec<Queued>> {
     }
     for entry in db.first_entries(id, Serial::MAX, limit)? {
         // Going past a paused delivery would let the cursor acknowledge it unseen.
-        let is_held = entry.is_paused && !endpoint.belongs_to_instance();
+        let is_held = entry.is_paused && endpoint.obeys_project_pauses();
         if is_held || bytes >= PAGE_BYTES {
             break;
         }

@@ -101,7 +101,8 @@ impl Circumstances<'_> {
     }
 
     fn has_failed_too_long(&self, since: Time, failures: u32) -> bool {
-        let is_past_limit = self.profile.disable_after.is_some_and(|limit| self.now.time - since >= limit);
+        let failed_for = self.now.time - self.run.paused - since;
+        let is_past_limit = self.profile.disable_after.is_some_and(|limit| failed_for >= limit);
         is_past_limit && failures >= FAILURES_BEFORE_DISABLING && self.now.is_trusted
     }
 

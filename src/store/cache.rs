@@ -1,11 +1,11 @@
 //! What publishing needs of projects and endpoints, kept by the writer. Nothing else
 //! writes, so the writer knows when an entry goes stale.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Store, Tx};
-use crate::model::{EndpointId, Project, Recipient, Template, TenantId};
+use crate::model::{EndpointId, Project, Recipient, Serial, Template, TenantId};
 use crate::{Result, memory};
 
 /// Bounds the memory that an application which puts ids into its types can take.
@@ -30,8 +30,8 @@ struct CachedProject {
 pub(super) struct Cache {
     projects: HashMap<TenantId, CachedProject>,
     recipients: HashMap<EndpointId, Arc<Recipient>>,
-    /// Whether `pauses` has any row.
-    pub anything_is_paused: Option<bool>,
+    /// The owners in `pauses`.
+    pub paused: Option<HashSet<Serial>>,
     /// By event type. They are read when a chat endpoint first gets an event.
     pub summaries: Option<HashMap<String, Template>>,
     bytes: usize,

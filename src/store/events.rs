@@ -115,8 +115,6 @@ impl Tx<'_> {
         self.bytes_written += payload_bytes;
         self.note_unindexed(serial, fingerprint.map(|_| event.id));
 
-        let is_paused = self.is_paused_cached(scope)?;
-        let is_instance_paused = is_paused && self.is_paused(Scope::Instance)?;
         let event = Arc::new(event);
         let (count, mut deferred) = (deliveries.len(), Vec::new());
         for NewDelivery { recipient, format } in deliveries {
@@ -126,8 +124,7 @@ impl Tx<'_> {
                 continue;
             }
             let delivery = self.insert_delivery(&row, serial, scope.project(), &recipient.endpoint, false)?;
-            let is_held = if recipient.endpoint.belongs_to_instance() { is_instance_paused } else { is_paused };
-            if is_held || !recipient.endpoint.is_sent_to() {
+            if !recipient.endpoint.is_sent_to() || self.is_held(&recipient.endpoint, scope)? {
                 continue;
             }
             if self.effects.changes.len() >= MOST_JOBS_ANNOUNCED {

@@ -92,10 +92,10 @@ impl Db<'_> {
     }
 
     pub fn failing_run(self, endpoint: EndpointId) -> Result<FailingRun> {
-        let sql = "SELECT since, failures, warned, owes_recovery FROM failing_runs WHERE endpoint = ?1";
+        let sql = "SELECT since, failures, paused_ms, warned, owes_recovery FROM failing_runs WHERE endpoint = ?1";
         let run = self.one(sql, [endpoint], |row| {
-            let (since, failures, warned, owes_recovery) = row.try_into()?;
-            Ok(FailingRun { since, failures, warned, owes_recovery })
+            let (since, failures, paused, warned, owes_recovery) = row.try_into()?;
+            Ok(FailingRun { since, failures, paused, warned, owes_recovery })
         })?;
         Ok(run.unwrap_or_default())
     }
@@ -155,9 +155,9 @@ impl Tx<'_> {
         if run == FailingRun::default() {
             return self.run("DELETE FROM failing_runs WHERE endpoint = ?1", [endpoint]).map(drop);
         }
-        let sql =
-            "REPLACE INTO failing_runs (endpoint, since, failures, warned, owes_recovery) VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.run(sql, (endpoint, run.since, run.failures, run.warned, run.owes_recovery)).map(drop)
+        let sql = "REPLACE INTO failing_runs (endpoint, since, failures, paused_ms, warned, owes_recovery)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        self.run(sql, (endpoint, run.since, run.failures, run.paused, run.warned, run.owes_recovery)).map(drop)
     }
 
     pub(super) fn count_dead_letter(&mut self, endpoint: EndpointId) -> Result<()> {

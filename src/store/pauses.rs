@@ -2,7 +2,7 @@
 
 use super::{Db, Tx};
 use crate::Result;
-use crate::model::{EndpointId, Scope, TenantId, Time};
+use crate::model::{Endpoint, EndpointId, FailingRun, Period, Scope, Serial, TenantId, Time};
 
 /// How many pauses there are of each scope.
 pub struct PauseCounts {
@@ -51,29 +51,52 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// Spares each publish a query while nothing is paused.
-    pub(super) fn is_paused_cached(&mut self, scope: Scope) -> Result<bool> {
-        let anything = self.state.cache.anything_is_paused.map_or_else(|| self.anything_is_paused(), Ok)?;
-        self.state.cache.anything_is_paused = Some(anything);
-        Ok(anything && self.is_paused(scope)?)
+    /// Whether a pause holds the endpoint's delivery of an event in `scope`.
+    pub(super) fn is_held(&mut self, endpoint: &Endpoint, scope: Scope) -> Result<bool> {
+        if self.state.cache.paused.is_none() {
+            self.state.cache.paused = Some(self.column("SELECT owner FROM pauses", [])?.into_iter().collect());
+        }
+        let scope = if endpoint.obeys_project_pauses() { scope } else { endpoint.owner.scope };
+        let around = [Some(Scope::Instance.serial()), scope.workspace(), scope.project()];
+        let paused = self.state.cache.paused.as_ref();
+        Ok(paused.is_some_and(|paused| around.iter().flatten().any(|owner| paused.contains(owner))))
     }
 
     /// Returns whether that is a change.
     pub fn set_paused(&mut self, scope: Scope, is_paused: bool) -> Result<bool> {
-        let changed = match is_paused {
-            true => self.run(
-                "INSERT OR IGNORE INTO pauses (owner, created_at) VALUES (?1, ?2)",
-                (scope.serial(), self.now.time),
-            )?,
-            false => self.run("DELETE FROM pauses WHERE owner = ?1", [scope.serial()])?,
-        };
-        self.state.cache.anything_is_paused = None;
+        let is_changed = if is_paused { self.pause(scope)? } else { self.resume(scope)? };
+        self.state.cache.paused = None;
         let affected: Vec<EndpointId> = match scope {
             Scope::Instance => self.endpoints_with_backlog()?,
             Scope::Workspace(workspace) => self.endpoints_in_workspace(workspace)?,
             Scope::Project { .. } => self.endpoints_serving(scope)?,
         };
         self.stale.extend(affected);
-        Ok(changed > 0)
+        Ok(is_changed)
+    }
+
+    fn pause(&mut self, scope: Scope) -> Result<bool> {
+        let sql = "INSERT OR IGNORE INTO pauses (owner, created_at) VALUES (?1, ?2)";
+        Ok(self.run(sql, (scope.serial(), self.now.time))? > 0)
+    }
+
+    fn resume(&mut self, scope: Scope) -> Result<bool> {
+        let sql = "SELECT created_at FROM pauses WHERE owner = ?1";
+        let Some(began) = self.one(sql, [scope.serial()], |row| row.get::<_, Time>(0))? else { return Ok(false) };
+        self.run("DELETE FROM pauses WHERE owner = ?1", [scope.serial()])?;
+        for endpoint in self.unhealthy_endpoints(scope, Serial::MAX)? {
+            self.add_paused_time(endpoint, began)?;
+        }
+        Ok(true)
+    }
+
+    /// Notes in the endpoint's failing run a pause that has just ended.
+    fn add_paused_time(&mut self, endpoint: EndpointId, began: Time) -> Result<()> {
+        let run = self.failing_run(endpoint)?;
+        let (Some(since), Some(recipient)) = (run.since, self.cached_recipient(endpoint)?) else { return Ok(()) };
+        // What another pause covers is added when that one ends.
+        let ended = self.paused_since(recipient.endpoint.owner.scope)?.unwrap_or(self.now.time);
+        let length = (ended - began.max(since)).max(Period::ZERO);
+        self.save_failing_run(endpoint, FailingRun { paused: Period(run.paused.0 + length.0), ..run })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Db;
-use crate::model::{DeliveryId, EndpointId, Fault, Format, Job, Period, Recipient, Scope, Serial, SteadyTime};
+use crate::model::{DeliveryId, EndpointId, Fault, Format, Job, Period, Recipient, Serial, SteadyTime};
 use crate::{Error, Result};
 
 /// Larger payloads are left for the worker to read, so that the dispatcher is not held up.
@@ -79,8 +79,7 @@ impl Db<'_> {
 
     /// The first `count` of the new deliveries and of the waiting ones, in one line.
     fn front(self, Recipient { endpoint, .. }: &Recipient, count: usize, now: SteadyTime) -> Result<Vec<Candidate>> {
-        let belongs_to_workspace = matches!(endpoint.owner.scope, Scope::Workspace(_));
-        let not_paused = match belongs_to_workspace && self.anything_is_paused()? {
+        let not_paused = match endpoint.obeys_project_pauses() && self.anything_is_paused()? {
             true => "coalesce(shared_project NOT IN (SELECT owner FROM pauses), true)",
             false => "true",
         };

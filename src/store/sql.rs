@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Canceller, DeliveryId, DeliveryState, DisabledReason, EndpointId, EndpointKind, Envelope, EventId};
 use crate::model::{Fault, GrantKind, KeyId, NotificationKind, Reason, Role, Scope, Serial, SteadyTime, TenantId};
-use crate::model::{Template, Time, TokenHash, name_of};
+use crate::model::{Period, Template, Time, TokenHash, name_of};
 use crate::{Code, Error, Result};
 
 /// The database, for reading.
@@ -101,7 +101,7 @@ macro_rules! stored_as_inner {
     )*};
 }
 
-stored_as_inner!(Time, SteadyTime, Serial, EndpointId, DeliveryId, KeyId, EventId, TokenHash);
+stored_as_inner!(Time, SteadyTime, Period, Serial, EndpointId, DeliveryId, KeyId, EventId, TokenHash);
 
 macro_rules! stored_by_name {
     ($($name:ident),*) => {$(

@@ -134,3 +134,29 @@ fn a_tenants_pause_holds_no_alert_to_the_instance() {
         alerts.hit(2);
     }
 }
+
+#[test]
+fn paused_time_does_not_count_towards_disabling() {
+    const HOUR: i64 = 3_600_000;
+    let (rig, hook) = (Rig::steered(""), Hook::answering(500));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": "9h ".repeat(20), "disableAfter": "3h"}), json!({}));
+    let fail_again = |status, attempts| {
+        rig.on("endpoints.retryNow", &endpoint);
+        rig.latest(&endpoint, status, attempts);
+    };
+    rig.publish(json!({}));
+    rig.latest(&endpoint, "pending", 1);
+    (2..=5).for_each(|attempts| fail_again("pending", attempts));
+
+    // Two pauses overlap, and together last six hours.
+    let (shop, everyone) = (json!({"projectId": "shop"}), json!({}));
+    for (operation, whose) in [("sending.pause", &shop), ("sending.pause", &everyone), ("sending.resume", &shop)] {
+        rig.call(operation, whose.clone());
+        rig.skip(2 * HOUR);
+    }
+    rig.call("sending.resume", everyone);
+    rig.skip(2 * HOUR);
+    fail_again("pending", 6);
+    rig.skip(HOUR);
+    fail_again("held", 7);
+}
