@@ -21,9 +21,13 @@ const MAX_FILTER_BYTES: usize = 16 << 10;
 pub struct TypePattern(String);
 
 impl TypePattern {
+    pub fn is_for_notifications(&self) -> bool {
+        self.0.starts_with(NOTIFICATION_PREFIX)
+    }
+
     pub fn matches(&self, kind: &str) -> bool {
         // A customer's `*` must not subscribe them to hooklite's own notifications.
-        if kind.starts_with(NOTIFICATION_PREFIX) && !self.0.starts_with(NOTIFICATION_PREFIX) {
+        if kind.starts_with(NOTIFICATION_PREFIX) && !self.is_for_notifications() {
             return false;
         }
         let Some((head, last)) = self.0.rsplit_once('*') else { return self.0 == kind };

@@ -105,7 +105,7 @@ with_settings! {
         pub project_id: Option<TenantId>,
         /// Or the workspace whose projects' events it gets.
         pub workspace_id: Option<TenantId>,
-        /// Or, for admins, true: it gets every `hooklite.` notification and nothing else.
+        /// Or, for admins, true: it gets only `hooklite.` notifications: those that `eventTypes` lists, or else all.
         pub instance: Option<bool>,
         /// Where requests go: https, to a public address.
         pub url: Option<String>,

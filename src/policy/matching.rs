@@ -1,18 +1,19 @@
 //! Which events an endpoint gets.
 
-use crate::model::{Endpoint, EndpointState, Lookups, NOTIFICATION_PREFIX, Scope};
+use crate::model::{Endpoint, EndpointState, Lookups, NOTIFICATION_PREFIX, Scope, TypePattern};
 
 /// Whether an event in the endpoint's scope, of this type and with this payload, gets a delivery to it.
 pub fn wants(endpoint: &Endpoint, kind: &str, payload: &mut Lookups<'_>) -> bool {
     let is_notification = kind.starts_with(NOTIFICATION_PREFIX);
+    let settings = &endpoint.settings;
     let wants_type = match endpoint.owner.scope {
-        Scope::Instance => is_notification,
-        _ => endpoint.settings.subscribes_to(kind),
+        Scope::Instance if !settings.event_types.iter().any(TypePattern::is_for_notifications) => is_notification,
+        _ => settings.subscribes_to(kind),
     };
     endpoint.state != EndpointState::Retired
         && wants_type
         && !(is_notification && is_about(endpoint, payload))
-        && endpoint.settings.filter.matches(payload)
+        && settings.filter.matches(payload)
 }
 
 /// Whether [`wants`] reads the payload.

@@ -67,6 +67,7 @@ fn one_notification_goes_as_an_event_to_the_instance_and_to_listeners_in_scope()
     let endpoint = rig.endpoint(&gone.url, merged(own.clone(), json!({"eventTypes": ["order.*", "hooklite.*"]})));
     for (name, settings) in [
         ("instance", json!({"projectId": null, "instance": true})),
+        ("choosy", json!({"projectId": null, "instance": true, "eventTypes": ["hooklite.disk.*"]})),
         ("project", merged(own.clone(), listens.clone())),
         ("workspace", merged(json!({"projectId": null, "workspaceId": "acme"}), listens.clone())),
         ("stranger", listens),
@@ -76,6 +77,8 @@ fn one_notification_goes_as_an_event_to_the_instance_and_to_listeners_in_scope()
     }
     rig.publish_many("<!channel>", 10);
     let event = hook.hit(3).json();
+    let instances = rig.items("endpoints.list", json!({"instance": true}));
+    instances.iter().for_each(|endpoint| rig.drain(endpoint));
     rig.flush();
     let mut reached: Vec<_> = hook.hits().iter().map(|hit| hit.target.replace("/hook/", "")).collect();
     reached.sort();
