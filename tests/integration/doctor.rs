@@ -165,3 +165,17 @@ fn doctor_warns_of_open_notifications_and_of_an_outbox_that_needs_a_restart() {
     rig.start();
     wait_until("the relay to start", || !rig.run(&["doctor"], 0).contains("does not relay it"));
 }
+
+#[test]
+fn doctor_warns_of_a_failing_endpoint_before_any_notification_does() {
+    let (rig, hook) = (Rig::new(), Hook::answering(500));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": "1h"}), json!({}));
+    assert!(!rig.run(&["doctor"], 0).contains("endpoints:"));
+    rig.publish(json!({}));
+    rig.latest(&endpoint, "pending", 1);
+    let report = rig.run(&["doctor"], 0);
+    assert!(report.contains("WARN  endpoints: 1 failing and 0 disabled"), "{report}");
+    let advised = report.split('`').find_map(|quoted| quoted.strip_prefix("hooklite endpoints")).unwrap();
+    let advised = Vec::from_iter(["endpoints"].into_iter().chain(advised.split_whitespace()));
+    assert!(rig.run(&advised, 0).contains(endpoint["id"].text()));
+}

@@ -51,11 +51,15 @@ pub(super) fn check(report: &mut Report, config: &Config) -> Result<()> {
     report.add("disk", run(LOCAL_PATIENCE, check_disk), "Free some space, or shorten `retention`.")?;
 
     let database = config.database.clone();
-    // If the file cannot be read, the next check says so.
+    // If the file cannot be read, the check of the pauses says so.
     let open = within(LOCAL_PATIENCE, move || sending::open_notifications(&database)).unwrap_or_default();
     if !open.is_empty() {
         let mend = "`hooklite notifications list --open` says what each needs.";
         report.warn("notifications", &format!("open: {}", open.join(", ")), mend)?;
+    }
+    let database = config.database.clone();
+    if let Ok(Some(counts)) = within(LOCAL_PATIENCE, move || sending::unhealthy_endpoints(&database)) {
+        report.warn("endpoints", &counts, "`hooklite endpoints list --unhealthy` shows them.")?;
     }
     let database = config.database.clone();
     match within(LOCAL_PATIENCE, move || sending::pauses(&database)) {

@@ -1,4 +1,4 @@
-//! What is no fault, but explains why nothing arrives: a pause, an open notification, a config that is not loaded yet.
+//! What is no fault, but explains why nothing arrives: a pause, a failing endpoint, an open notification, a config that is not loaded yet.
 
 use std::path::Path;
 
@@ -40,6 +40,13 @@ fn stored_pauses(db: Db<'_>) -> Result<Vec<String>> {
         found.push(format!("paused for {count} of the {what}: {}{more}", named.join(", ")));
     }
     Ok(found)
+}
+
+/// `None` if no endpoint is failing or disabled.
+pub(super) fn unhealthy_endpoints(database: &Path) -> Result<Option<String>> {
+    let counts = file::read_if_up_to_date(database, |db| db.endpoint_counts())?;
+    let counts = counts.filter(|counts| counts.failing + counts.disabled > 0);
+    Ok(counts.map(|counts| format!("{} failing and {} disabled", counts.failing, counts.disabled)))
 }
 
 /// Such as "2 outbox.bad_row", for each type that has unresolved notifications.
