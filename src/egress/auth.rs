@@ -16,7 +16,7 @@ impl Egress {
     pub(super) fn send_with(&self, auth: &Auth, request: &Request<'_>, post: Post<'_>) -> Result<Answer, Reason> {
         let send = |authorization: &HeaderValue| {
             let mut answer = self.send(&Post { authorization: Some(authorization), ..post })?;
-            echo::hide(authorization.as_bytes(), &mut answer);
+            echo::hide([authorization.as_bytes()], &mut answer);
             Ok(answer)
         };
         let client = match auth {

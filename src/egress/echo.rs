@@ -9,15 +9,15 @@ use super::Answer;
 const RECOGNISED_BYTES: usize = 8;
 const SCHEMES: [&[u8]; 2] = [b"basic ", b"bearer "];
 
-/// Puts asterisks in the body wherever it repeats the header's value. A success loses its body instead.
-pub fn hide(header_value: &[u8], answer: &mut Answer) {
+/// Puts asterisks in the body wherever it repeats one of the headers' values. A success loses its body instead.
+pub fn hide<'a>(header_values: impl IntoIterator<Item = &'a [u8]>, answer: &mut Answer) {
     if (200..300).contains(&answer.status) {
         // Nobody reads the body of a success, so it is not worth searching.
         return answer.body.clear();
     }
-    let credential = without_scheme(header_value);
-    let escaped = with_escaped_slashes(credential);
-    let pieces: HashSet<_> = credential.windows(RECOGNISED_BYTES).chain(escaped.windows(RECOGNISED_BYTES)).collect();
+    let credentials = header_values.into_iter().map(without_scheme);
+    let spellings: Vec<_> = credentials.flat_map(|text| [text.to_vec(), with_escaped_slashes(text)]).collect();
+    let pieces: HashSet<_> = spellings.iter().flat_map(|text| text.windows(RECOGNISED_BYTES)).collect();
     let original = answer.body.clone();
     for (start, piece) in original.windows(RECOGNISED_BYTES).enumerate() {
         if pieces.contains(piece) {

@@ -139,7 +139,7 @@ impl Egress {
             None => self.send(&post),
         };
         if let Ok(answer) = &mut result {
-            settings.headers.values().for_each(|value| echo::hide(value.as_bytes(), answer));
+            echo::hide(settings.headers.values().map(String::as_bytes), answer);
         }
         let has_certificate = settings.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
         result.map_err(|reason| match request.abort.explain(reason) {
