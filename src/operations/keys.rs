@@ -170,6 +170,11 @@ pub(super) fn put(call: &Call<'_>, input: Create) -> Result<Option<KeyId>> {
                 Ok((None, note_about(&key).with_differences(&json!(view(old)), &json!(view(key)))))
             })
         }
+        // Names need not differ between projects, so this may well be someone else's key.
+        Some(old) if old.owner.scope != Scope::Instance && scope != Some(old.owner.scope) => {
+            let problem = "has this name, but has another scope and another value; choose another name, or revoke it";
+            Err(Code::Conflict.error(format_args!("{} {problem}", old.id)).at("name"))
+        }
         old => {
             call.then(&CREATE, input)?;
             old.map(|old| call.then(&REVOKE, ById { id: old.id }).map(|_| old.id)).transpose()

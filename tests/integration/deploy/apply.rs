@@ -232,6 +232,14 @@ fn a_key_does_not_become_instance_wide_by_losing_a_line() {
 }
 
 #[test]
+fn another_projects_key_of_the_same_name_is_not_revoked() {
+    let team = Team::new();
+    let key = team.rig.call("keys.create", json!({"name": "app", "role": "publisher", "projectId": "blog"}));
+    assert!(team.run(SETUP, &[], 1).contains("has another scope and another value"));
+    team.rig.with_key(key["key"].text()).publish(json!({"projectId": "blog"}));
+}
+
+#[test]
 fn a_key_takes_a_new_role_at_once() {
     let team = Team::new();
     team.apply(SETUP);
