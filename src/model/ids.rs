@@ -146,6 +146,10 @@ impl TenantId {
         (trimmed.len() != self.0.len() && !trimmed.is_empty()).then(|| Self(trimmed.to_owned()))
     }
 
+    pub fn into_trimmed(self) -> Self {
+        self.trimmed().unwrap_or(self)
+    }
+
     /// The form in which a new project or workspace gets this id.
     pub fn for_creation(&self) -> Result<Self, &'static str> {
         match trim_pasted(&self.0) {

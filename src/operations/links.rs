@@ -49,6 +49,7 @@ pub struct Link {
 
 fn create(call: &Call<'_>, Create { project_id, actor, profile, read_only, return_url }: Create) -> Result<Link> {
     let is_read_only = read_only == Some(true);
+    let actor = actor.map(TenantId::into_trimmed);
     let return_url = return_url.as_deref().map(checked_return_url).transpose()?;
     let token = new_token("");
     let url = format!("{}/ui/link/{token}", call.app.public_url);

@@ -48,6 +48,8 @@ impl Tx<'_> {
 
     /// Ends a project's links and sign-ins, or one actor's. Returns how many.
     pub fn delete_grants(&mut self, project: Serial, actor: Option<&TenantId>) -> Result<usize> {
-        self.run("DELETE FROM grants WHERE project = ?1 AND (?2 IS NULL OR actor = ?2)", (project, actor))
+        // A grant from before an upgrade may have spaces around its actor.
+        let sql = "DELETE FROM grants WHERE project = ?1 AND (?2 IS NULL OR actor IN (?2, ?3))";
+        self.run(sql, (project, actor, actor.and_then(TenantId::trimmed)))
     }
 }

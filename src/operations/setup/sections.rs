@@ -95,7 +95,7 @@ impl<I: serde::de::DeserializeOwned, O> crate::operations::Handler<I, O> {
 }
 
 fn id_in(entry: &Entry, member: &str) -> Option<TenantId> {
-    entry.get::<TenantId>(member).map(|id| id.trimmed().unwrap_or(id))
+    entry.get::<TenantId>(member).map(TenantId::into_trimmed)
 }
 
 fn new_project(entry: &Entry) -> Entry {
@@ -141,8 +141,8 @@ fn describe_endpoint(entry: &Entry) -> Result<String> {
     let uid = entry.text("uid").filter(|uid| !uid.is_empty());
     let uid = uid.ok_or_else(|| Error::invalid("uid", "give a name by which the next run knows this endpoint"))?;
     Ok(match owner_of(entry)? {
-        Named::Project(id) => format!("endpoint {uid} of project {}", id.trimmed().unwrap_or(id)),
-        Named::Workspace(id) => format!("endpoint {uid} of workspace {}", id.trimmed().unwrap_or(id)),
+        Named::Project(id) => format!("endpoint {uid} of project {}", id.into_trimmed()),
+        Named::Workspace(id) => format!("endpoint {uid} of workspace {}", id.into_trimmed()),
         Named::Instance => format!("endpoint {uid} of the instance"),
     })
 }

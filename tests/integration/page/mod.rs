@@ -99,6 +99,16 @@ fn a_link_survives_a_scanner_works_once_and_lasts_ten_minutes() {
 }
 
 #[test]
+fn spaces_around_an_actor_do_not_keep_a_sign_in_alive() {
+    let rig = Rig::new();
+    for (linked, revoked) in [("u1\n", "u1"), ("u2", " u2")] {
+        let mut browser = Browser::by_link(&rig, &rig, json!({"actor": linked}));
+        rig.call("links.revoke", json!({"projectId": "shop", "actor": revoked}));
+        assert!(!browser.is_signed_in(), "{linked:?}");
+    }
+}
+
+#[test]
 fn sign_ins_end_with_their_key_their_actor_or_a_sign_out() {
     let rig = Rig::new();
     let key = rig.call("keys.create", json!({"name": "app", "role": "maintainer"}));
