@@ -62,7 +62,11 @@ fn counted(action: &str, filter: &Filter, count: u64) -> String {
 /// Says what the filter selects, since what is typed into its boxes counts only once it is applied.
 fn describe(request: &PageRequest<'_>, filter: &Filter) -> Result<String> {
     let endpoint = filter.endpoint_id.map(|id| Endpoint::load(request, id)).transpose()?;
-    let endpoints = endpoint.map_or_else(|| "all endpoints".to_owned(), |endpoint| endpoint.name.clone());
+    let endpoints = match &endpoint {
+        Some(endpoint) => &endpoint.name,
+        None if filter.workspace_id.is_some() => "the workspace’s own endpoints (not those of its projects)",
+        None => "all endpoints",
+    };
     let events =
         request.query.get("search").map_or_else(|| "every event".to_owned(), |text| format!("the search “{text}”"));
     let time = if filter.since.or(filter.until).is_some() { "the chosen time" } else { "all time" };

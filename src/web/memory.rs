@@ -39,7 +39,7 @@ impl Default for Memory {
 
 impl Memory {
     /// Runs `act`, unless the same form was acted on already or is being acted on: then it gives that answer.
-    /// A form that is refused changes nothing, and is not remembered.
+    /// An error, or a form that is shown again with its mistakes, is not remembered.
     pub fn once(&self, form: TokenHash, act: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
         let outcome = self.outcomes.get_or_default(form);
         let mut outcome = outcome

@@ -210,3 +210,17 @@ fn a_projects_log_offers_no_backfill_that_would_send_other_projects_events() {
         assert_eq!(browser.get(&format!("/ui/deliveries/all/backfill?{query}")).0 == 200, is_offered, "{query}");
     }
 }
+
+#[test]
+fn a_workspaces_bulk_cancel_says_that_it_leaves_the_projects_endpoints_out() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    rig.call("projects.create", json!({"id": "shop", "workspaceId": "acme"}));
+    rig.endpoint(&hook.url, json!({"projectId": null, "workspaceId": "acme"}));
+    rig.endpoint(&hook.url, json!({}));
+    rig.call("sending.pause", json!({}));
+    rig.publish(json!({}));
+    let mut browser = Browser::new(&rig);
+    browser.send("POST", "/ui/sign-in", "", &format!("key={}", rig.admin.key));
+    let (_, _, page) = browser.get("/ui/deliveries/all/cancel?workspace=acme");
+    assert!(page.contains("1 waiting delivery") && page.contains("not those of its projects"), "{page}");
+}
