@@ -207,6 +207,19 @@ fn the_failures_of_an_old_url_do_not_count_against_a_new_one() {
 }
 
 #[test]
+fn a_mended_header_is_tried_at_once_and_an_unchanged_one_is_not() {
+    let (rig, hook) = (Rig::new(), Hook::answering(401));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": "1h"}), json!({"headers": {"x-key": "wrong"}}));
+    let set_key = |key| rig.call("endpoints.update", json!({"id": endpoint["id"], "headers": {"X-Key": key}}));
+    rig.publish(json!({}));
+    rig.latest(&endpoint, "pending", 1);
+    assert_ne!(set_key("wrong")["failingSince"], Value::Null);
+    hook.answer_with(204);
+    assert_eq!(set_key("right")["failingSince"], Value::Null);
+    rig.latest(&endpoint, "delivered", 2);
+}
+
+#[test]
 fn a_url_that_is_changed_at_hour_71_gets_72_hours_of_its_own() {
     const HOUR: i64 = 3_600_000;
     let (rig, old, new) = (Rig::steered(""), Hook::answering(500), Hook::answering(500));

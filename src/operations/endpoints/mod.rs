@@ -271,8 +271,10 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
         // Read again, since it may have been deleted during the lookup.
         let new_profile = new_profile.map(|new| profiles::named(**tx, "profile", &new.name)).transpose()?;
         let mut settings = endpoint.settings.clone();
-        let has_new_reach = reach.apply(&mut settings)?;
-        endpoint.settings = input.changes().apply(settings, new_profile.as_ref().unwrap_or(profile))?;
+        reach.apply(&mut settings)?;
+        let settings = input.changes().apply(settings, new_profile.as_ref().unwrap_or(profile))?;
+        let has_new_reach = reach::differs(&endpoint.settings, &settings);
+        endpoint.settings = settings;
         if let Some(new) = new_profile {
             profile::check_change(endpoint, profile, &new, tx.now.time)?;
             if new.secret_url != profile.secret_url {

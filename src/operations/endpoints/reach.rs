@@ -65,9 +65,7 @@ impl VettedReach {
         (!self.warnings.is_empty()).then(|| self.warnings.join(" "))
     }
 
-    /// Returns whether anything changed, in which case the receiver's past failures no longer count.
-    pub fn apply(self, settings: &mut Settings) -> Result<bool> {
-        let before = (settings.url.clone(), settings.auth.clone(), settings.tls.clone());
+    pub fn apply(self, settings: &mut Settings) -> Result<()> {
         let url = self.url.as_ref().map(|url| url.target.as_str());
         self.kept(settings).check(settings, url, self.auth.iter().flatten().find_map(Auth::token_url))?;
         if let Some(url) = url.filter(|url| *url != settings.url) {
@@ -83,7 +81,7 @@ impl VettedReach {
         if let Some(tls) = self.tls {
             settings.tls = tls.map(Arc::new);
         }
-        Ok(before != (settings.url.clone(), settings.auth.clone(), settings.tls.clone()))
+        Ok(())
     }
 
     fn kept(&self, old: &Settings) -> Kept {
@@ -93,6 +91,11 @@ impl VettedReach {
             tls: old.tls.as_deref().filter(|_| self.tls.is_none()).cloned().unwrap_or_default(),
         }
     }
+}
+
+/// If so, the receiver's past failures no longer count. Custom headers often hold its credentials.
+pub fn differs(old: &Settings, new: &Settings) -> bool {
+    (&old.url, &old.auth, &old.tls, &old.headers) != (&new.url, &new.auth, &new.tls, &new.headers)
 }
 
 fn token_url(settings: &Settings) -> Option<&str> {
