@@ -124,6 +124,19 @@ fn an_email_names_things_as_people_know_them_and_says_what_to_do() {
 }
 
 #[test]
+fn an_email_about_a_pull_endpoint_names_it_too() {
+    let server = MailServer::start(|_, _| "250 ok");
+    let rig = Rig::with(&server.config);
+    rig.call("profiles.save", json!({"name": "sum", "extends": "standard", "template": "{{ data.a.b + 1 }}"}));
+    let input = json!({"projectId": "shop", "pull": true, "profile": "sum", "description": "Warehouse"});
+    let endpoint = rig.call("endpoints.create", input);
+    rig.publish(json!({}));
+    crate::pull::get(&rig, &endpoint, &endpoint["secret"], "");
+    let text = server.email("ann@a.test", 1);
+    assert!(text.contains("\nEndpoint: Warehouse, by pull") && text.contains("\nCommand: hooklite"), "{text}");
+}
+
+#[test]
 fn a_project_gets_four_emails_an_hour_and_the_rest_in_one() {
     let server = MailServer::start(|_, _| "250 ok");
     let rig = Rig::steered(&server.config);

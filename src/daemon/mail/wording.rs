@@ -34,8 +34,7 @@ struct About {
     project_name: Option<String>,
     /// Only if it is about the workspace's own endpoint.
     workspace_name: Option<String>,
-    /// With its host.
-    endpoint: Option<(Endpoint, String)>,
+    endpoint: Option<Endpoint>,
 }
 
 /// Users' text must not begin a line of its own.
@@ -50,6 +49,11 @@ fn name_and_id(name: Option<&str>, id: &TenantId) -> String {
     }
 }
 
+/// A pull endpoint has none.
+fn host_of(endpoint: &Endpoint) -> Option<String> {
+    Url::parse(&endpoint.settings.url).ok()?.host_str().map(str::to_owned)
+}
+
 impl About {
     fn read(db: Db<'_>, notification: &Notification) -> Result<Self> {
         let project = notification.scope.project().map(|serial| db.project_at(serial)).transpose()?.flatten();
@@ -58,19 +62,11 @@ impl About {
         let workspace_id = recipient.as_ref().and_then(|recipient| recipient.endpoint.owner.own_workspace_id());
         let workspace = workspace_id.map(|id| db.workspace(&id)).transpose()?.flatten();
         let workspace_name = workspace.map(|workspace| name_and_id(workspace.name.as_deref(), &workspace.id));
-        let with_host = |endpoint: Endpoint| {
-            let host = Url::parse(&endpoint.settings.url).ok()?.host_str()?.to_owned();
-            Some((endpoint, host))
-        };
-        Ok(Self {
-            project_name,
-            workspace_name,
-            endpoint: recipient.and_then(|recipient| with_host(recipient.endpoint)),
-        })
+        Ok(Self { project_name, workspace_name, endpoint: recipient.map(|recipient| recipient.endpoint) })
     }
 
     fn in_brief(&self) -> String {
-        let host = self.endpoint.as_ref().map(|(_, host)| format!(": {host}"));
+        let host = self.endpoint.as_ref().and_then(host_of).map(|host| format!(": {host}"));
         let owner = self.project_name.as_ref().or(self.workspace_name.as_ref()).map(|name| format!(" in {name}"));
         host.unwrap_or_default() + &owner.unwrap_or_default()
     }
@@ -84,11 +80,13 @@ impl About {
         if let Some(name) = &self.workspace_name {
             line("Workspace", name);
         }
-        let Some((endpoint, host)) = &self.endpoint else { return text };
-        match &endpoint.settings.description {
-            Some(description) => line("Endpoint", &format!("{}, at {host}", one_line(description))),
-            None => line("Endpoint", host),
-        }
+        let Some(endpoint) = &self.endpoint else { return text };
+        let name = match (endpoint.settings.description.as_deref().map(one_line), host_of(endpoint)) {
+            (Some(description), Some(host)) => format!("{description}, at {host}"),
+            (Some(description), None) => format!("{description}, by pull"),
+            (None, host) => host.unwrap_or_else(|| "by pull".to_owned()),
+        };
+        line("Endpoint", &name);
         if notification.resolved_at.is_some() && notification.kind != NotificationKind::EndpointRecovered {
             line("What to do", "Nothing. This has passed since.");
         } else if let Some((advice, command)) = advice(notification.kind, endpoint) {
