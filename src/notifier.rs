@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::{Endpoint, EndpointId, EndpointNews, Event, EventId, NotificationKind, Owner, Scope, name_of};
+use crate::model::{
+    Endpoint, EndpointId, EndpointNews, Event, EventId, FailingRun, NotificationKind, Owner, Scope, name_of,
+};
 use crate::store::{EmailAudience, Tx};
 use crate::{Result, fan_out, policy};
 
@@ -36,6 +38,25 @@ impl Notifier {
         };
         tx.save_failing_run(id, run)?;
         self.about_endpoint(tx, &recipient.endpoint, news)
+    }
+
+    /// Warns once that a pull endpoint's receiver has stopped. No attempt is made for it, so none can fail.
+    pub fn warn_if_unfetched(&self, tx: &mut Tx<'_>, id: EndpointId) -> Result<()> {
+        let Some(recipient) = tx.cached_recipient(id)? else { return Ok(()) };
+        if tx.failing_run(id)?.warned || !tx.is_unfetched(id, policy::UNFETCHED_AFTER, tx.now)? {
+            return Ok(());
+        }
+        tx.save_failing_run(id, FailingRun { warned: true, owes_recovery: true, ..FailingRun::default() })?;
+        self.about_endpoint(tx, &recipient.endpoint, EndpointNews::Unfetched)
+    }
+
+    /// For a pull endpoint whose receiver has just acknowledged a page.
+    pub fn end_unfetched_warning(&self, tx: &mut Tx<'_>, endpoint: &Endpoint) -> Result<()> {
+        if !tx.failing_run(endpoint.id)?.owes_recovery {
+            return Ok(());
+        }
+        tx.save_failing_run(endpoint.id, FailingRun::default())?;
+        self.about_endpoint(tx, endpoint, EndpointNews::Recovered)
     }
 
     /// Reports the endpoint's dead letters, if that is due.

@@ -17,12 +17,13 @@ const ENDPOINTS_PER_COMMIT: usize = 100;
 pub fn run(app: &App, wakeup: &Wakeup) {
     let on_step = wakeup.clone();
     app.clock.on_step(move || on_step.wake());
-    let steps: [(&str, &dyn Fn() -> Result<()>); 7] = [
+    let steps: [(&str, &dyn Fn() -> Result<()>); 8] = [
         ("the clock", &|| watch_clock(app)),
         (WRITING_DEFERRED, &|| app.store.write_all_deferred()),
         ("the queue's counts", &|| check_counts(app)),
         ("the dispatcher", &|| app.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.reconcile(&app.store))),
         ("notifications", &|| warn_of_failing(app)),
+        ("notifications", &|| warn_of_unfetched(app)),
         ("notifications", &|| send_digests(app)),
         ("the writer", &|| app.store.clear_cache()),
     ];
@@ -55,6 +56,10 @@ fn check_counts(app: &App) -> Result<()> {
 
 fn warn_of_failing(app: &App) -> Result<()> {
     for_each(app, &app.store.read(|db| db.quietly_failing_endpoints())?, Notifier::warn_if_failing)
+}
+
+fn warn_of_unfetched(app: &App) -> Result<()> {
+    for_each(app, &app.store.read(|db| db.waiting_pull_endpoints())?, Notifier::warn_if_unfetched)
 }
 
 fn send_digests(app: &App) -> Result<()> {

@@ -83,6 +83,7 @@ pub enum NextStep {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EndpointNews {
     Failing { since: Time, may_be_disabled: bool },
+    Unfetched,
     Recovered,
     Gone,
     NotFound,

@@ -69,7 +69,11 @@ pub fn pull(app: &App, recipient: &Recipient, input: Pull) -> Result<Pulled> {
     let fetched = app.open_pages.acknowledged_at(id, after);
     // A receiver that polls an empty queue costs no write.
     if !fetched.is_empty() || !app.store.read(|db| db.first_entries(id, after, 1))?.is_empty() {
-        app.store.write_as(weight, move |tx| tx.acknowledge(id, after, MAX_LIMIT, fetched))?;
+        let (notifier, endpoint) = (app.notifier.clone(), recipient.endpoint.clone());
+        app.store.write_as(weight, move |tx| {
+            tx.acknowledge(id, after, MAX_LIMIT, fetched)?;
+            notifier.end_unfetched_warning(tx, &endpoint)
+        })?;
         app.open_pages.close(id);
     }
     let deadline = Instant::now() + PAGE_TIME;

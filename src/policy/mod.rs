@@ -19,7 +19,7 @@ pub use derive::Derivation;
 pub use headers::TEST_HEADER;
 pub use json_schema::check_schema;
 pub use matching::{needs_payload, wants};
-pub use news::{DIGEST_INTERVAL, dead_letter_digest, failing_warning};
+pub use news::{DIGEST_INTERVAL, UNFETCHED_AFTER, dead_letter_digest, failing_warning};
 pub use profile_checks::check_rate_limit;
 pub use retry_after::parse_retry_after;
 pub use secret::{Algorithm, public_key};

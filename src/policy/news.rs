@@ -4,6 +4,8 @@ use crate::model::{DeadLetterReport, Endpoint, EndpointNews, FailingRun, Notific
 use crate::model::{SteadyTime, TenantId, Time};
 
 const WARN_AFTER: Period = Period::hours(1);
+/// Longer than a day, since a pull endpoint's client may be a nightly job.
+pub const UNFETCHED_AFTER: Period = Period::days(2);
 pub const DIGEST_INTERVAL: Period = Period::hours(1);
 
 /// The warning that is due for this run, if one is, with the run as it then stands.
@@ -24,7 +26,7 @@ pub fn dead_letter_digest(report: DeadLetterReport, now: SteadyTime) -> Option<(
 impl EndpointNews {
     pub fn kind(self) -> NotificationKind {
         match self {
-            Self::Failing { .. } => NotificationKind::EndpointFailing,
+            Self::Failing { .. } | Self::Unfetched => NotificationKind::EndpointFailing,
             Self::Recovered => NotificationKind::EndpointRecovered,
             Self::Gone | Self::NotFound | Self::FailedTooLong { .. } => NotificationKind::EndpointDisabled,
             Self::DeadLetters { .. } => NotificationKind::DeliveryFailed,
@@ -48,6 +50,9 @@ impl EndpointNews {
                 format!("has failed every attempt since {since}, and will be disabled if that goes on.")
             }
             Self::Failing { since, may_be_disabled: false } => format!("has failed every attempt since {since}."),
+            Self::Unfetched => {
+                "has a delivery that has waited two days for its receiver to fetch and acknowledge it.".to_owned()
+            }
             Self::Recovered => "is taking deliveries again.".to_owned(),
             Self::Gone => format!("was disabled because it answered 410 Gone. {HELD}"),
             Self::NotFound => format!("was disabled because it answered 404 Not Found. {HELD}"),

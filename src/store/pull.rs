@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Db, Tx};
 use crate::Result;
-use crate::model::{DeliveryId, DeliveryState, EndpointId, Serial};
+use crate::model::{DeliveryId, DeliveryState, EndpointId, Now, Period, Serial};
 
 /// An unfinished delivery in its endpoint's queue.
 pub struct QueueEntry {
@@ -26,6 +26,23 @@ impl Db<'_> {
         self.all(sql, (endpoint, last, count), |row| {
             Ok(QueueEntry { position: row.get(0)?, delivery: row.get(1)?, is_paused: row.get(2)? })
         })
+    }
+
+    /// The active pull endpoints that have a backlog.
+    pub fn waiting_pull_endpoints(self) -> Result<Vec<EndpointId>> {
+        let sql = "SELECT endpoint FROM backlogs CROSS JOIN endpoints ON serial = endpoint
+                   WHERE kind = 'pull' AND state = 'active'";
+        self.column(sql, [])
+    }
+
+    /// Whether a delivery has waited for `wait`, though nothing is paused, and none was acknowledged in the last day.
+    pub fn is_unfetched(self, endpoint: EndpointId, wait: Period, now: Now) -> Result<bool> {
+        if self.first_entries(endpoint, Serial::at(now.steady - wait), 1)?.is_empty() {
+            return Ok(false);
+        }
+        let Some(recipient) = self.recipient(endpoint)? else { return Ok(false) };
+        Ok(!self.is_paused(recipient.endpoint.owner.scope)?
+            && self.health(&[endpoint], now.time)?.recent_successes == 0)
     }
 }
 

@@ -186,3 +186,25 @@ fn a_delivery_that_was_fetched_before_its_cancel_is_delivered_once_acknowledged(
     assert_eq!(status, ["delivered", "cancelled"]);
     assert_eq!(rig.on("endpoints.get", &endpoint)["queued"], 0);
 }
+
+#[test]
+fn a_client_that_has_stopped_is_reported_and_a_daily_one_is_not() {
+    const HOUR: i64 = 3_600_000;
+    let rig = Rig::steered("");
+    let [stopped, daily] = [(); 2].map(|()| pull_endpoint(&rig, json!({})));
+    let take_one = |endpoint| pull(&rig, endpoint, &pull(&rig, endpoint, "", 1).1, 1);
+    let open = || rig.items("notifications.list", json!({"open": true}));
+    (1..=5).for_each(|number| drop(publish(&rig, number)));
+    for _ in 0..3 {
+        assert!(open().is_empty());
+        take_one(&daily);
+        rig.skip(20 * HOUR);
+    }
+    wait_until("the warning", || !open().is_empty());
+    let [warning] = open().try_into().unwrap();
+    assert_eq!(json!([warning["type"], warning["endpointId"]]), json!(["endpoint.failing", stopped["id"]]));
+
+    take_one(&stopped);
+    let all = rig.items("notifications.list", json!({}));
+    assert_eq!((all.len(), all[0]["type"].text(), open().len()), (2, "endpoint.recovered", 0));
+}

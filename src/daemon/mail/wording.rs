@@ -5,7 +5,7 @@ use std::fmt::Write;
 use url::Url;
 
 use crate::Result;
-use crate::model::{Endpoint, Notification, NotificationKind, TenantId, name_of};
+use crate::model::{Endpoint, EndpointKind, Notification, NotificationKind, TenantId, name_of};
 use crate::store::{Db, EmailAudience};
 
 const MOST_LISTED: usize = 20;
@@ -105,6 +105,9 @@ fn advice(kind: NotificationKind, endpoint: &Endpoint) -> Option<(&'static str, 
     let list = |status| format!("hooklite deliveries list --endpoint-id {id} --status {status}");
     let replay = format!("hooklite deliveries replay-matching --endpoint-id {id}");
     Some(match kind {
+        NotificationKind::EndpointFailing if endpoint.kind == EndpointKind::Pull => {
+            ("Check that the program which fetches its events is running, and passes `next` back.", list("pending"))
+        }
         NotificationKind::EndpointFailing => (
             "Look at its last attempts in the delivery log, and mend the receiver or the URL. Waiting deliveries are retried.",
             list("pending"),
