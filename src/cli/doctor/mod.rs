@@ -104,7 +104,7 @@ fn check_all(report: &mut Report, Setup { config, unread, outboxes, mailer }: Se
     files::check(report, &config)?;
     for outbox in outboxes {
         let found = outbox.check().map(|()| "can be relayed".to_owned());
-        let mend = "Check its url and permissions, and create the table from `hooklite outbox schema`.";
+        let mend = "If it cannot be reached or read, check its url and permissions. `hooklite outbox schema` prints the table.";
         report.add(&outbox.to_string(), found, mend)?;
         let (database, number) = (config.database.clone(), outbox.number);
         // A daemon that cannot be asked has failed its own check above.
