@@ -40,8 +40,11 @@ pub fn run(Arguments { file, project_id }: Arguments, database: &Path) -> Result
         transfers.into_iter().map(|transfer| Ok((transfer.project.id.clone(), tx.import(transfer)?))).collect()
     })?;
     store.close()?;
-    for (id, Imported { endpoints, keys, left_out }) in imported {
+    for (id, Imported { endpoints, keys, left_out, revoked }) in imported {
         print(format_args!("Imported {}. Endpoints: {endpoints}. Keys: {keys}.\n", printable(id.as_str())))?;
+        if revoked > 0 {
+            print(format_args!("Keys that are left out, since they were revoked here: {revoked}.\n"))?;
+        }
         if left_out > 0 {
             print(format_args!(
                 "Left out, since its workspace is here already: {left_out} of that one's endpoints and keys.\n"

@@ -29,11 +29,8 @@ impl Tx<'_> {
 
     fn delete_owned_by(&mut self, scope: Scope) -> Result<()> {
         self.effects.keys_changed = true;
-        // Their hashes stay, so that a restore knows to keep them revoked.
-        let sql =
-            "UPDATE keys SET name = '', revoked_at = coalesce(revoked_at, ?3) WHERE project IS ?1 AND workspace IS ?2";
-        let (project, workspace) = scope.columns();
-        self.run(sql, (project, workspace, self.now.time))?;
+        // Their hashes stay, so that a restore keeps them revoked, and an import knows which had been revoked before.
+        self.run("UPDATE keys SET name = '' WHERE project IS ?1 AND workspace IS ?2", scope.columns())?;
         self.leave_work_for(Topic::Deletion);
         self.endpoint_ids(scope)?.into_iter().try_for_each(|id| self.delete_endpoint(id))
     }

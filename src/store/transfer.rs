@@ -30,6 +30,8 @@ pub struct Imported {
     pub keys: usize,
     /// The endpoints and keys of a workspace that is here already.
     pub left_out: usize,
+    /// Keys that are left out because they were revoked here.
+    pub revoked: usize,
 }
 
 impl Db<'_> {
@@ -126,6 +128,11 @@ impl Tx<'_> {
         }
         for (key, hash) in belongings.keys {
             // A project that comes back finds the traces of its deleted keys.
+            let sql = "SELECT EXISTS (SELECT 1 FROM keys WHERE hash = ?1 AND revoked_at IS NOT NULL)";
+            if self.value(sql, [hash])? {
+                imported.revoked += 1;
+                continue;
+            }
             self.run("DELETE FROM keys WHERE hash = ?1 AND name = ''", [hash])?;
             if self.has_had_key(hash)? || self.key(key.id)?.is_some() {
                 return Err(Code::Conflict.error(format_args!("the key {} exists here already", key.name)));

@@ -52,7 +52,7 @@ pub fn restore(source: &Path, database: &Path, now: Time) -> Result<Restored> {
     let left_out = check_staged(staged.path()).context(&cannot)?;
 
     let connection = connect(staged.path())?;
-    let keys = match read_keys(database) {
+    let keys = match read_keys(database, now) {
         Ok(replaced) => Ok(carry_revocations(&replaced, Db::new(&connection), now)?),
         Err(unreadable) => Err(unreadable),
     };
@@ -104,7 +104,7 @@ fn check_staged(staged: &Path) -> Result<Option<LeftOut>> {
 }
 
 /// Damage elsewhere in the file does not matter here.
-fn read_keys(database: &Path) -> Result<ReplacedKeys> {
+fn read_keys(database: &Path, now: Time) -> Result<ReplacedKeys> {
     if !database.exists() {
         return Err(Code::NotFound.error("there was none"));
     }
@@ -117,7 +117,9 @@ fn read_keys(database: &Path) -> Result<ReplacedKeys> {
     if format_of(db)?.is_none() {
         return Err(Code::Invalid.error("it is empty"));
     }
-    let keys = db.all("SELECT hash, revoked_at FROM keys", [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    // A key that went with its project has no name.
+    let sql = "SELECT hash, coalesce(revoked_at, iif(name = '', ?1, NULL)) FROM keys";
+    let keys = db.all(sql, [now], |row| Ok((row.get(0)?, row.get(1)?)))?;
     Ok(ReplacedKeys { revoked_at: keys.into_iter().collect(), origin: origin_of(db)? })
 }
 
@@ -132,7 +134,7 @@ fn carry_revocations(replaced: &ReplacedKeys, restored: Db<'_>, now: Time) -> Re
     };
     let mut changes = KeyChanges::default();
     restored.run("BEGIN", [])?;
-    for hash in restored.column::<Vec<u8>>("SELECT hash FROM keys WHERE revoked_at IS NULL", [])? {
+    for hash in restored.column::<Vec<u8>>("SELECT hash FROM keys WHERE revoked_at IS NULL AND name != ''", [])? {
         let revoked_at = match replaced.revoked_at.get(&hash) {
             Some(Some(revoked_at)) => *revoked_at,
             Some(None) => continue,

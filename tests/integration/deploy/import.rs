@@ -89,3 +89,19 @@ fn a_project_that_its_workspace_had_paused_arrives_paused() {
     let status = new.call("sending.status", json!({}));
     assert_eq!(json!([status["pausedProjects"], status["pausedWorkspaces"]]), json!([["shop"], []]));
 }
+
+#[test]
+fn a_deleted_project_comes_back_without_the_keys_that_were_revoked() {
+    let mut rig = Rig::new();
+    let [kept, revoked] = ["kept", "revoked"]
+        .map(|name| rig.call("keys.create", json!({"name": name, "role": "publisher", "projectId": "shop"})));
+    rig.run(&["backup", "snapshot.db"], 0);
+    rig.on("keys.revoke", &revoked);
+    rig.call("projects.delete", json!({"id": "shop"}));
+    rig.stop();
+    let printed = rig.run(&["import", "snapshot.db", "--project-id", "shop"], 0);
+    rig.start();
+    rig.with_key(kept["key"].text()).publish(json!({}));
+    rig.with_key(revoked["key"].text()).refused("sending.status", json!({}), Code::Unauthenticated);
+    assert!(printed.contains("revoked here: 1"), "{printed}");
+}
