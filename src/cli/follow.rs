@@ -18,12 +18,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub fn run(client: &Client, filter: &Body, as_json: bool) -> Result<ExitCode> {
     let mut shown = HashMap::<String, Value>::new();
     let mut newest = None;
+    // How far back the last look went. A delivery from before that is no news when it comes into view.
+    let mut oldest = String::new();
     loop {
-        let deliveries = back_to(client, filter.clone(), newest.as_deref())?;
+        let (deliveries, has_more) = back_to(client, filter.clone(), newest.as_deref())?;
         for delivery in deliveries.iter().rev() {
             let id = id_of(delivery);
-            let is_news =
-                shown.get(&id).map_or(newest.as_ref().is_none_or(|newest| id > *newest), |before| before != delivery);
+            let is_news = shown.get(&id).map_or(id > oldest, |before| before != delivery);
             if is_news && as_json {
                 print_json(&delivery.to_string())?;
             } else if is_news {
@@ -31,6 +32,7 @@ pub fn run(client: &Client, filter: &Body, as_json: bool) -> Result<ExitCode> {
             }
         }
         newest = deliveries.first().map(id_of).max(newest).or(Some(String::new()));
+        oldest = deliveries.last().filter(|_| has_more).map(id_of).unwrap_or_default();
         shown = deliveries.into_iter().map(|delivery| (id_of(&delivery), delivery)).collect();
         std::thread::sleep(POLL_INTERVAL);
     }
@@ -41,8 +43,8 @@ fn id_of(delivery: &Value) -> String {
     delivery["id"].as_str().unwrap_or_default().to_owned()
 }
 
-/// The first page, and as many more as it takes to reach `known`.
-fn back_to(client: &Client, mut filter: Body, known: Option<&str>) -> Result<Vec<Value>> {
+/// The first page, and as many more as it takes to reach `known`. Also returns whether the list goes on.
+fn back_to(client: &Client, mut filter: Body, known: Option<&str>) -> Result<(Vec<Value>, bool)> {
     let mut deliveries = Vec::new();
     if known.is_some() {
         filter.set("limit", "500".to_owned());
@@ -54,7 +56,7 @@ fn back_to(client: &Client, mut filter: Body, known: Option<&str>) -> Result<Vec
         if page["next"].is_null()
             || known.is_none_or(|known| deliveries.last().is_some_and(|last| *id_of(last) <= *known))
         {
-            return Ok(deliveries);
+            return Ok((deliveries, !page["next"].is_null()));
         }
         filter.set("after", page["next"].to_string());
     }

@@ -145,9 +145,9 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Demo => demo::run()?,
         Command::Listen(arguments) => listen::run(arguments, path)?,
         Command::Backup { file } => backup::backup(&Config::find_database(path)?, &file)?,
-        Command::Restore { file } => backup::restore(&Config::database_to_replace(path)?, &file)?,
+        Command::Restore { file } => backup::restore(&Config::database_to_write(path)?, &file)?,
         Command::Apply(arguments) => apply::run(arguments, path)?,
-        Command::Import(arguments) => import::run(arguments, &Config::find_database(path)?)?,
+        Command::Import(arguments) => import::run(arguments, &Config::database_to_write(path)?)?,
         Command::Doctor => return doctor::run(path),
         Command::Outbox(OutboxCommand::Schema { database, table }) => {
             let table = TableName::new(table.as_deref())?;

@@ -122,7 +122,7 @@ impl Config {
     }
 
     /// Like [`Config::find_database`], but a variable may not lead away from a file that was given, as for a drill.
-    pub fn database_to_replace(given: Option<&Path>) -> Result<PathBuf> {
+    pub fn database_to_write(given: Option<&Path>) -> Result<PathBuf> {
         let sources = Sources::find(given)?;
         let database = Self::database_in(&sources)?;
         let file_alone = sources.without_variables();

@@ -189,6 +189,19 @@ fn an_export_of_several_pages_is_printed_whole() {
 }
 
 #[test]
+fn follow_shows_an_older_delivery_that_reaches_the_status_later() {
+    let (rig, (slow, latch), quick) = (Rig::new(), Hook::held(204), Hook::answering(204));
+    for (project, hook) in [("slow", &slow), ("quick", &quick)] {
+        rig.endpoint(&hook.url, json!({"projectId": project}));
+        rig.publish(json!({"projectId": project, "type": format!("order.{project}")}));
+    }
+    let follower = Background::start(&rig, "deliveries list --status delivered --follow");
+    follower.prints("order.quick");
+    drop(latch);
+    assert_eq!(follower.prints("order.slow").lines().count(), 2);
+}
+
+#[test]
 fn listen_verifies_what_arrives_and_follow_shows_it() {
     let mut rig = Rig::stopped("[network]");
     rig.start_as(rig.command(&["serve", "--allow-local"]));
@@ -238,6 +251,8 @@ fn a_variable_does_not_lead_a_command_away_from_the_config_that_it_was_given() {
     drill.run(&["backup", "snapshot.db"], 0);
     let mut restore = drill.command(&["restore", "snapshot.db"]);
     assert!(refusal(restore.env("HOOKLITE_DATABASE", production.path("hooklite.db"))).contains("different files"));
+    let mut import = drill.command(&["import", "snapshot.db", "--project-id", "shop"]);
+    assert!(refusal(import.env("HOOKLITE_DATABASE", production.path("hooklite.db"))).contains("different files"));
 }
 
 #[test]
