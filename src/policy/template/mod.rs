@@ -11,7 +11,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::Duration;
 
-use minijinja::{AutoEscape, Environment, ErrorKind, HtmlEscape, State, Value};
+use minijinja::value::Rest;
+use minijinja::{AutoEscape, Environment, ErrorKind, HtmlEscape, State, Value, filters};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use values::{to_json, to_text};
@@ -87,6 +88,19 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
         environment.add_filter(name, |value: Value, other: Option<Value>, if_empty: Option<bool>| {
             let is_missing = value.is_undefined() || value.is_none() || (if_empty == Some(true) && !value.is_true());
             if is_missing { other.unwrap_or_else(|| "".into()) } else { value }
+        });
+    }
+    // MiniJinja's own would spell null as `None`.
+    for (name, filter) in [
+        ("upper", Value::from_function(filters::upper)),
+        ("lower", Value::from_function(filters::lower)),
+        ("title", Value::from_function(filters::title)),
+        ("capitalize", Value::from_function(filters::capitalize)),
+        ("trim", Value::from_function(filters::trim)),
+    ] {
+        environment.add_filter(name, move |state: &mut State<'_, '_>, value: Value, others: Rest<Value>| {
+            let text = Value::from(to_text(state, &value)?);
+            filter.call(state, &[&[text], &others[..]].concat())
         });
     }
     environment.remove_filter("pprint");

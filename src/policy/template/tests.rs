@@ -36,6 +36,18 @@ fn json_and_escaped_html_can_be_joined_to_text() {
 }
 
 #[test]
+fn text_filters_do_not_spell_null_as_none() {
+    let data = r#"{"none": null, "name": " ann lee ", "total": 19.90}"#;
+    for filter in ["upper", "lower", "title", "capitalize", "trim"] {
+        assert_eq!(
+            body(&format!("[{{{{ data.none | {filter} }}}}, {{{{ data.total | {filter} }}}}]"), data),
+            r#"["", "19.90"]"#
+        );
+    }
+    assert_eq!(body("{{ data.name | trim | title | trim('Ae') }}", data), r#""nn L""#);
+}
+
+#[test]
 fn numbers_keep_their_spelling_wherever_they_are_put() {
     let long = "1234567890123456789012345678901234567890123";
     let numbers = format!("[9007199254740993,19.90,1e3,1e999,0.10000000000000001,0.1,{long}0,{long}1,-0.0,1e-999]");
