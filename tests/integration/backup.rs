@@ -260,3 +260,18 @@ fn a_backup_does_not_replace_a_stopped_daemons_database() {
     other.start();
     assert_eq!(events(&other), 1);
 }
+
+#[test]
+fn a_snapshot_goes_where_a_link_leads() {
+    let rig = Rig::new();
+    fs::create_dir(rig.path("volume")).unwrap();
+    std::os::unix::fs::symlink("volume/snapshot.db", rig.path("latest.db")).unwrap();
+    // The link leads nowhere at the first backup.
+    for count in 1..=2 {
+        rig.publish(json!({}));
+        rig.run(&["backup", "latest.db"], 0);
+        assert!(rig.path("latest.db").is_symlink());
+        let snapshot = Connection::open(rig.path("volume/snapshot.db")).unwrap();
+        assert_eq!(snapshot.query_row("SELECT count(*) FROM events", [], |row| row.get(0)), Ok(count));
+    }
+}

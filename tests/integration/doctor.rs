@@ -145,6 +145,9 @@ fn a_database_behind_a_link_is_served_and_watched_like_any_other() {
         rig.run(&["backup", "mounted/snapshot.db"], 0);
         rig.stop();
     }
+    rig.start();
+    fs::set_permissions(rig.path("volume/real.db-wal"), std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
+    assert!(rig.run(&["doctor"], 1).contains("real.db-wal has mode 0644"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::fault;
 use crate::cli::Client;
 use crate::daemon::Admin;
 use crate::store::file::holders::{Holder, holders_of, name_all};
-use crate::store::file::{Lock, PROMISED_AGE, file_bytes, sibling};
+use crate::store::file::{Lock, PROMISED_AGE, file_bytes, real_path, sibling};
 use crate::{Result, kernel};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -58,8 +58,7 @@ fn ask_daemon_about_copies(database: &Path) -> Result<String> {
 }
 
 fn holders_besides_daemon(database: &Path) -> Vec<Holder> {
-    let real_path = database.canonicalize().unwrap_or_else(|_| database.to_owned());
-    let daemons = holders_of(&sibling(&real_path, ".lock"));
+    let daemons = holders_of(&sibling(&real_path(database), ".lock"));
     holders_of(database).into_iter().filter(|holder| !daemons.contains(holder)).collect()
 }
 

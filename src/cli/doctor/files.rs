@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::daemon::Admin;
 use crate::error::Context;
 use crate::store::file::holders::{holders_of_removed, name_all};
-use crate::store::file::{self, Lock, Space, file_bytes, sibling};
+use crate::store::file::{self, Lock, Space, file_bytes, real_path, sibling};
 
 /// The integrity check reads every page. It gets this long, and more for a large file.
 const INTEGRITY_PATIENCE: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ pub(super) fn check(report: &mut Report, config: &Config) -> Result<()> {
 
 /// `None` if there is neither a file nor a WAL.
 fn size_with_wal(database: &Path) -> Result<Option<u64>> {
-    let wal = sibling(database, "-wal");
+    let wal = sibling(&real_path(database), "-wal");
     let exists = database.try_exists().context(format_args!("cannot look for {}", database.display()))?;
     Ok((exists || wal.exists()).then(|| file_bytes(database) + file_bytes(&wal)))
 }
@@ -88,7 +88,9 @@ fn check_missing(database: &Path) -> Result<String> {
 
 /// Each file, with the mode bits that it must not have.
 fn private_files(config: &Config) -> Vec<(PathBuf, u32)> {
-    let mut files = Vec::from(["", "-wal", "-shm", ".admin"].map(|suffix| (sibling(&config.database, suffix), 0o077)));
+    let database = real_path(&config.database);
+    let mut files = Vec::from(["", "-wal", "-shm"].map(|suffix| (sibling(&database, suffix), 0o077)));
+    files.push((sibling(&config.database, ".admin"), 0o077));
     files.extend(config.files_with_passwords.iter().map(|path| (path.clone(), 0o007)));
     files
 }

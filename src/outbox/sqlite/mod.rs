@@ -22,7 +22,7 @@ use super::row::{self, Dialect, Outcome, Row};
 use super::{Backend, Connect, Settled, Table, TableName, time, unavailable};
 use crate::config::Config;
 use crate::error::Context;
-use crate::store::file::{folder_of, sibling};
+use crate::store::file::{folder_of, real_path, sibling};
 use crate::{Code, Error, Result};
 
 /// The longest that a file which seems unchanged goes unread.
@@ -66,8 +66,7 @@ fn locate(url: &str, config: &Config) -> Result<Connect> {
         return Err(Code::Invalid.error("give the file's path, as in sqlite:///srv/app/app.db"));
     }
     let path = config.resolve(given.as_ref());
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    if real(&path) == real(&config.database) {
+    if real_path(&path) == real_path(&config.database) {
         return Err(Code::Invalid.error("that is hooklite's own database; name the application's"));
     }
     let oversize_folder = sibling(&config.database, ".oversize");

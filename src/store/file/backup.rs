@@ -7,14 +7,15 @@ use super::file_id::Stat;
 use super::format::FileHeader;
 use super::outside::connect_as_daemon_would;
 use super::recovery::LeftOut;
-use super::{Lock, file_bytes, folder_of, format_of, schema, sibling, staging, wal_token};
+use super::{Lock, file_bytes, folder_of, format_of, real_path, schema, sibling, staging, wal_token};
 use crate::error::Context;
 use crate::store::Db;
 use crate::{Code, Result};
 
 /// Writes a compact snapshot of `database`, whether or not a daemon has it.
 pub fn backup(database: &Path, target: &Path) -> Result<Option<LeftOut>> {
-    check_target(database, target)?;
+    let target = &real_path(target);
+    check_target(&real_path(database), target)?;
     staging::sweep(folder_of(database));
     staging::sweep(folder_of(target));
     let (connection, left_out) = connect_as_daemon_would(database)?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::file_id::Stat;
-use super::{PRIVATE_MODE, folder_of, inherit_owner, make_folder, remove_if_present, sibling};
+use super::{PRIVATE_MODE, folder_of, inherit_owner, make_folder, real_path, remove_if_present, sibling};
 use crate::error::Context;
 use crate::{Code, Result};
 
@@ -71,14 +71,6 @@ impl Drop for Lock {
             tracing::error!("{error}");
         }
     }
-}
-
-/// Two names for one file must meet at one lock, also when one is a link to a file that is yet to be made.
-fn real_path(database: &Path) -> PathBuf {
-    database.canonicalize().unwrap_or_else(|_| match database.read_link() {
-        Ok(target) => folder_of(database).join(target),
-        Err(_) => database.to_owned(),
-    })
 }
 
 fn is_at(file: &File, path: &Path) -> bool {

@@ -66,6 +66,14 @@ fn dated_sibling(path: &Path, label: &str) -> PathBuf {
     sibling(path, &format!(".{label}-{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")))
 }
 
+/// Where a symbolic link leads, even if that file is yet to be made. The `-wal` and the lock lie beside that.
+pub fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match path.read_link() {
+        Ok(target) => folder_of(path).join(target),
+        Err(_) => path.to_owned(),
+    })
+}
+
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 
 use super::integrity::{self, View};
 use super::recovery::{LeftOut, Pair};
-use super::{Lock, connect, schema};
+use super::{Lock, connect, real_path, schema};
 use crate::Result;
 use crate::error::Context;
 use crate::store::Db;
@@ -14,8 +14,7 @@ use crate::store::Db;
 /// Shows what a running daemon sees, or else what a start would find. A start may leave a WAL out.
 pub fn connect_as_daemon_would(database: &Path) -> Result<(Connection, Option<LeftOut>)> {
     let cannot = format!("cannot open {}", database.display());
-    // SQLite keeps the WAL beside the file that a link leads to.
-    let path = database.canonicalize().unwrap_or_else(|_| database.to_owned());
+    let path = real_path(database);
     // A daemon has judged the WAL at its start.
     let pair = if Lock::is_held(&path) { None } else { Pair::read(&path).context(&cannot)? };
     let left_out = pair.map(|pair| pair.judge()).transpose().context(&cannot)?.flatten();
