@@ -108,6 +108,7 @@ def test_a_customer_chooses_where_to_send_and_tries_an_example(start, receiver, 
     page.get_by_label("Authentication").select_option("basic")
     page.get_by_label("User name").fill("ann")
     page.get_by_label("Password").fill("PASSWORD123")
+    page.get_by_label("Custom headers").fill("X-Old: 1\nX-Kept: 2")
     page.get_by_text("Certificates").click()
     page.get_by_label("Certificate authority").fill(daemon.pki.ca.read_text())
     press(page, "Add endpoint")
@@ -117,10 +118,12 @@ def test_a_customer_chooses_where_to_send_and_tries_an_example(start, receiver, 
     leave(page, lambda: page.evaluate("history.back()"))
     assert secret not in page.content() + page.url
     follow(page, "Edit")
+    page.get_by_label("Remove x-old").check()
     press(page, "Save changes")
     says(page, "Its own certificate authority")
     press(page, "Send test event")
     assert receiver.hit(2).headers["authorization"] == "Basic YW5uOlBBU1NXT1JEMTIz"
+    assert [name in receiver.hit(2).headers for name in ("x-old", "x-kept")] == [False, True]
 
 
 def test_an_operator_pauses_cancels_and_backfills_while_the_log_keeps_up(start, receiver, page):

@@ -43,6 +43,15 @@ fn an_edit_keeps_stored_secrets_but_never_takes_them_to_a_new_host() {
 }
 
 #[test]
+fn each_saved_header_has_a_box_that_names_it() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({"headers": {"x-token": "SECRET"}}));
+    let (_, _, page) =
+        Browser::by_link(&rig, &rig, json!({})).get(&format!("/ui/endpoints/{}/edit", endpoint["id"].text()));
+    assert!(page.contains(r#"name="removeHeader" value="x-token""#) && page.contains("Remove x-token"), "{page}");
+}
+
+#[test]
 fn what_was_typed_before_a_sign_in_ended_returns_only_to_the_same_user() {
     const FORM: &str = "/ui/endpoints/new?project=shop";
     let rig = Rig::new();
