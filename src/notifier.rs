@@ -71,6 +71,8 @@ impl Notifier {
             None if tx.now.steady - report.reported_at >= policy::DIGEST_INTERVAL => {
                 tx.save_dead_letter_report(id, None)
             }
+            // No new report is due, but the last must not say that all is well.
+            None if report.unreported > 0 => tx.reopen_dead_letter_notification(id, report.reported_at),
             None => Ok(()),
         }
     }

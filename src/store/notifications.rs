@@ -2,7 +2,7 @@
 
 use super::{Db, PageBounds, Tx};
 use crate::Result;
-use crate::model::{EndpointId, Notification, NotificationKind, Scope, Serial};
+use crate::model::{EndpointId, Notification, NotificationKind, Scope, Serial, SteadyTime};
 
 pub struct NotificationFilter {
     pub scope: Scope,
@@ -88,6 +88,12 @@ impl Tx<'_> {
         }
         self.run("UPDATE dead_letter_reports SET unreported = 0 WHERE endpoint = ?1", [endpoint])?;
         self.resolve_notifications(NotificationKind::DeliveryFailed, Some(endpoint))
+    }
+
+    pub fn reopen_dead_letter_notification(&mut self, endpoint: EndpointId, made_at: SteadyTime) -> Result<()> {
+        let sql = "UPDATE notifications SET resolved_at = NULL WHERE resolved_at IS NOT NULL AND serial =
+                   (SELECT serial FROM notifications WHERE serial >= ?1 AND endpoint = ?2 AND type = ?3 ORDER BY serial)";
+        self.run(sql, (Serial::at(made_at), endpoint, NotificationKind::DeliveryFailed)).map(drop)
     }
 
     pub(super) fn resolve_all_about(&mut self, endpoint: EndpointId) -> Result<()> {

@@ -90,6 +90,16 @@ fn the_first_dead_letter_is_reported_at_once_and_the_rest_in_an_hourly_digest() 
 }
 
 #[test]
+fn a_replay_that_fails_again_opens_its_report_again() {
+    let (rig, hook) = (Rig::new(), Hook::answering(500));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": []}), json!({}));
+    rig.publish(json!({}));
+    rig.on("deliveries.replay", &rig.latest(&endpoint, "failed", 1));
+    rig.latest(&endpoint, "failed", 2);
+    assert_eq!((about(&rig, &endpoint, true).len(), kinds(&rig, &endpoint).len()), (1, 1));
+}
+
+#[test]
 fn unhealthy_projects_and_endpoints_are_found_in_one_call() {
     let (rig, good, bad) = (Rig::new(), Hook::answering(204), Hook::answering(500));
     rig.call("projects.create", json!({"id": "member", "workspaceId": "acme"}));
