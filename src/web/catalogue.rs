@@ -61,7 +61,7 @@ pub fn show(request: &PageRequest<'_>) -> Result<Answer> {
     let (example, schema) =
         request.call(&catalogue::GET, name.clone())?.map(|entry| (entry.example, entry.schema)).unwrap_or_default();
     let format = |json: Option<Payload>| json.map(|json| payload::format(json.as_str()));
-    let can_send = example.is_some() && request.may(Need::ChangeEndpoints);
+    let can_send = example.is_some() && !place.is_paused && request.may(Need::ChangeEndpoints);
     let mut endpoints = if can_send { endpoints_of(request, &place)?.collect::<Result<_>>()? } else { Vec::new() };
     endpoints.retain(|endpoint| !endpoint.is_pull());
     let page = Page {

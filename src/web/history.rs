@@ -56,13 +56,17 @@ fn entry(view: View, names: Option<&BTreeMap<EndpointId, String>>, names_project
         (None, None) => "Automatic".to_owned(),
     }];
     if let Some((id, names)) = view.endpoint_id.zip(names) {
-        context.push(names.get(&id).cloned().unwrap_or_else(|| "a deleted endpoint".to_owned()));
+        context.push(names.get(&id).cloned().unwrap_or_else(|| format!("the deleted endpoint {id}")));
     }
     context.extend(view.project_id.filter(|_| names_project).map(|id| format!("project {id}")));
     let facts: Map<String, Value> = serde_json::from_str(view.changes.as_str()).unwrap_or_default();
-    // The context names the endpoint.
-    let changes =
-        facts.iter().filter(|(name, _)| *name != "endpointId").map(|(name, value)| change(name, value)).collect();
+    // The context names the endpoint, and the page's backfill over all time starts at the epoch.
+    let epoch = Value::from(Time::EPOCH.to_string());
+    let changes = facts
+        .iter()
+        .filter(|&(name, value)| name != "endpointId" && *value != epoch)
+        .map(|(name, value)| change(name, value))
+        .collect();
     Entry { at: view.at, title: title(&view.operation).to_owned(), context: context.join(" · "), changes }
 }
 

@@ -28,7 +28,8 @@ pub fn of_endpoint(endpoint: &View, offers: impl Fn(&str) -> bool) -> Fields {
     fields.add("eventTypes", Some(typed.join(", ")));
     fields.add(VERSION, Some(endpoint.updated_at));
     fields.add("url", endpoint.url.as_ref());
-    fields.add("description", endpoint.description.as_ref());
+    // A browser drops the line breaks of a one-line field, which would run the words together.
+    fields.add("description", endpoint.description.as_ref().map(|text| text.replace('\n', " ")));
     fields.add("profile", Some(&endpoint.profile));
     fields.add("filter", Some(&endpoint.filter).filter(|filter| !filter.is_empty()).map(|filter| json!(filter)));
     fields.add("rateLimit", endpoint.rate_limit);
