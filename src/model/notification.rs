@@ -27,6 +27,20 @@ pub enum NotificationKind {
     ClockJumped,
 }
 
+impl NotificationKind {
+    pub const ALL: [Self; 9] = [
+        Self::EndpointDisabled,
+        Self::EndpointFailing,
+        Self::EndpointRecovered,
+        Self::DeliveryFailed,
+        Self::OutboxBadRow,
+        Self::OutboxUnreachable,
+        Self::DiskLow,
+        Self::BackupUnsafe,
+        Self::ClockJumped,
+    ];
+}
+
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Notification {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
 use super::json::Lookups;
-use super::{EventType, NOTIFICATION_PREFIX, text_form};
+use super::{EventType, NOTIFICATION_PREFIX, NotificationKind, name_of, text_form};
 use crate::{Error, Result};
 
 const MAX_POINTERS: usize = 20;
@@ -21,13 +21,13 @@ const MAX_FILTER_BYTES: usize = 16 << 10;
 pub struct TypePattern(String);
 
 impl TypePattern {
-    pub fn is_for_notifications(&self) -> bool {
-        self.0.starts_with(NOTIFICATION_PREFIX)
+    pub fn matches_a_notification(&self) -> bool {
+        NotificationKind::ALL.iter().any(|kind| self.matches(&format!("{NOTIFICATION_PREFIX}{}", name_of(kind))))
     }
 
     pub fn matches(&self, kind: &str) -> bool {
         // A customer's `*` must not subscribe them to hooklite's own notifications.
-        if kind.starts_with(NOTIFICATION_PREFIX) && !self.is_for_notifications() {
+        if kind.starts_with(NOTIFICATION_PREFIX) && !self.0.starts_with(NOTIFICATION_PREFIX) {
             return false;
         }
         let Some((head, last)) = self.0.rsplit_once('*') else { return self.0 == kind };

@@ -7,7 +7,9 @@ pub fn wants(endpoint: &Endpoint, kind: &str, payload: &mut Lookups<'_>) -> bool
     let is_notification = kind.starts_with(NOTIFICATION_PREFIX);
     let settings = &endpoint.settings;
     let wants_type = match endpoint.owner.scope {
-        Scope::Instance if !settings.event_types.iter().any(TypePattern::is_for_notifications) => is_notification,
+        Scope::Instance if !is_notification => false,
+        // A list that names no notification, as by a typo, must not silence every alert.
+        Scope::Instance if !settings.event_types.iter().any(TypePattern::matches_a_notification) => true,
         _ => settings.subscribes_to(kind),
     };
     endpoint.state != EndpointState::Retired

@@ -158,3 +158,18 @@ fn a_deleted_projects_dead_letters_do_not_keep_a_workspaces_report_open() {
     rig.call("projects.delete", json!({"id": "shop"}));
     assert!(kinds(&rig, json!({"open": true})).is_empty());
 }
+
+#[test]
+fn an_instance_endpoint_gets_no_tenants_event_and_loses_no_alert_to_a_typo() {
+    let (rig, gone, hook) = (Rig::new(), Hook::answering(410), Hook::answering(204));
+    let [wide, mistyped] = [json!(["*", "hooklite.*"]), json!(["hooklite.endpoint.disable"])]
+        .map(|types| rig.endpoint(&hook.url, json!({"projectId": null, "instance": true, "eventTypes": types})));
+    rig.endpoint(&gone.url, json!({}));
+    rig.publish(json!({}));
+    hook.hit(2);
+    for endpoint in [wide, mistyped] {
+        rig.latest(&endpoint, "delivered", 1);
+        let backfill = json!({"id": endpoint["id"], "since": "2000-01-01T00:00:00Z"});
+        assert_eq!(rig.call("endpoints.backfill", backfill)["count"], 0);
+    }
+}

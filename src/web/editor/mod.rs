@@ -15,7 +15,7 @@ use super::page::PageRequest;
 use super::place::Place;
 use super::view::{Shell, html};
 use super::words;
-use crate::model::{EndpointId, EndpointKind, NOTIFICATION_PREFIX, Need, TypePattern, builtin};
+use crate::model::{EndpointId, EndpointKind, Need, TypePattern, builtin};
 use crate::operations::endpoints::{self, View};
 use crate::operations::page::catalogue::{self, Names};
 use crate::operations::page::drafts::{self, Draft, Edit};
@@ -167,8 +167,7 @@ impl<'a> Editor<'a> {
     fn unmatched(&self, patterns: &[TypePattern]) -> Option<String> {
         const MOST_NAMED: usize = 5;
         let is_known = |pattern: &&TypePattern| {
-            pattern.to_string().starts_with(NOTIFICATION_PREFIX)
-                || self.catalogue.keys().any(|name| pattern.matches(name))
+            pattern.matches_a_notification() || self.catalogue.keys().any(|name| pattern.matches(name))
         };
         let unknown: Vec<_> =
             patterns.iter().filter(|pattern| !is_known(pattern)).take(MOST_NAMED).map(ToString::to_string).collect();
