@@ -99,7 +99,9 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
         ("trim", Value::from_function(filters::trim)),
     ] {
         environment.add_filter(name, move |state: &mut State<'_, '_>, value: Value, others: Rest<Value>| {
-            let text = Value::from(to_text(state, &value)?);
+            let text = to_text(state, &value)?;
+            // What `tojson` has made is marked as ready to write, and must stay so.
+            let text = if value.is_safe() { value } else { text.into() };
             filter.call(state, &[&[text], &others[..]].concat())
         });
     }

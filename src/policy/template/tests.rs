@@ -45,6 +45,7 @@ fn text_filters_do_not_spell_null_as_none() {
         );
     }
     assert_eq!(body("{{ data.name | trim | title | trim('Ae') }}", data), r#""nn L""#);
+    assert_eq!(body("{{ data | tojson | trim }}", data), data);
 }
 
 #[test]
