@@ -262,13 +262,13 @@ impl EventLoop {
                 let is_overloaded = policy::signals_overload(attempt.status) && asked_pause.is_none();
                 let was_sent_too_fast = self.scheduler.finish(delivery, &attempt, is_overloaded, self.now);
                 let is_urgent = self.scheduler.waits_for(endpoint, delivery);
-                let sent = Some(Sent { attempt, retry_after, position, was_sent_too_fast });
+                let sent = Some(Sent { recipient, attempt, retry_after, position, was_sent_too_fast });
                 self.recorder.add(Outcome { endpoint, delivery, sent }, is_urgent);
             }
             Err(error) if policy::is_render_failure(&error) => {
                 self.scheduler.abandon(delivery, self.now);
                 let attempt = Attempt::unrendered(self.sender.clock.now());
-                let sent = Some(Sent { attempt, retry_after: None, position, was_sent_too_fast: false });
+                let sent = Some(Sent { recipient, attempt, retry_after: None, position, was_sent_too_fast: false });
                 self.recorder.add(Outcome { endpoint, delivery, sent }, true);
             }
             Err(error) if error.is_damage => {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::{
-    Attempt, AuditNote, Author, Consequences, DeliveryId, Endpoint, EndpointId, EndpointState, NextStep, Serial,
+    Attempt, AuditNote, Author, Consequences, DeliveryId, Endpoint, EndpointId, EndpointState, NextStep, Recipient,
+    Serial,
 };
 use crate::notifier::Notifier;
 use crate::policy::{self, Circumstances};
@@ -31,6 +32,8 @@ pub struct Outcome {
 
 #[derive(Clone)]
 pub struct Sent {
+    /// As it was when the attempt began.
+    pub recipient: Arc<Recipient>,
     /// Its number is given when it is recorded.
     pub attempt: Attempt,
     pub retry_after: Option<String>,
@@ -194,7 +197,7 @@ fn record_attempt(tx: &mut Tx<'_>, outcome: &Outcome, sent: &Sent, notifier: &No
         was_sent_too_fast: sent.was_sent_too_fast,
         delivery: progress,
         profile: &recipient.profile,
-        url: &recipient.endpoint.settings.url,
+        has_new_reach: !recipient.endpoint.settings.has_same_reach(&sent.recipient.endpoint.settings),
         state: recipient.endpoint.state,
         run,
         now: tx.now,

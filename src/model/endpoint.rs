@@ -171,6 +171,11 @@ impl Settings {
         }
     }
 
+    /// Failures say nothing of a receiver once it is reached otherwise. Custom headers often hold its credentials.
+    pub fn has_same_reach(&self, other: &Self) -> bool {
+        (&self.url, &self.auth, &self.tls, &self.headers) == (&other.url, &other.auth, &other.tls, &other.headers)
+    }
+
     /// No types stand for all but the notifications.
     pub fn subscribes_to(&self, kind: &str) -> bool {
         match self.event_types.as_slice() {

@@ -22,7 +22,8 @@ pub struct Circumstances<'a> {
     pub was_sent_too_fast: bool,
     pub delivery: Progress,
     pub profile: &'a Profile,
-    pub url: &'a str,
+    /// The endpoint's URL or credentials have changed since the attempt began.
+    pub has_new_reach: bool,
     pub state: EndpointState,
     pub run: FailingRun,
     pub now: Now,
@@ -36,13 +37,12 @@ pub fn signals_overload(status: Option<u16>) -> bool {
 }
 
 pub fn consequences(given: &Circumstances<'_>) -> Consequences {
-    let Circumstances { attempt, delivery, run, .. } = *given;
+    let Circumstances { attempt, delivery, run, has_new_reach, .. } = *given;
     let nothing = Consequences { next: NextStep::Unchanged, run, pause: None, disable: None, news: None };
     let again_at_once = NextStep::Retry { after: Period::ZERO, tries: delivery.tries, spared: delivery.spared };
-    let went_to_old_url = attempt.url.as_deref() != Some(given.url);
 
     if attempt.succeeded() {
-        if went_to_old_url {
+        if has_new_reach {
             return Consequences { next: NextStep::Delivered, ..nothing };
         }
         let news = run.owes_recovery.then_some(EndpointNews::Recovered);
@@ -50,7 +50,7 @@ pub fn consequences(given: &Circumstances<'_>) -> Consequences {
     }
 
     let is_unrendered = attempt.reason == Some(Reason::RenderFailed);
-    let says_nothing_of_the_receiver = went_to_old_url || is_unrendered || attempt.reason == Some(Reason::CutShort);
+    let says_nothing_of_the_receiver = has_new_reach || is_unrendered || attempt.reason == Some(Reason::CutShort);
     // While our own proxy is down, a delivery follows its schedule, but its endpoint is not failing.
     let is_our_fault = attempt.reason.is_some_and(Reason::is_senders_fault);
     let for_endpoint = if says_nothing_of_the_receiver || is_our_fault { nothing } else { given.for_endpoint() };

@@ -220,6 +220,17 @@ fn a_mended_header_is_tried_at_once_and_an_unchanged_one_is_not() {
 }
 
 #[test]
+fn a_failure_with_the_old_header_uses_up_no_try_of_the_new_one() {
+    let (rig, (hook, latch)) = (Rig::new(), Hook::held(401));
+    let endpoint = rig.tuned_endpoint(&hook.url, json!({"retry": []}), json!({"headers": {"x-key": "wrong"}}));
+    rig.publish(json!({}));
+    hook.hit(1);
+    rig.call("endpoints.update", json!({"id": endpoint["id"], "headers": {"x-key": "right"}}));
+    drop(latch);
+    assert_eq!(hook.hit(2).header("x-key"), Some("right"));
+}
+
+#[test]
 fn a_url_that_is_changed_at_hour_71_gets_72_hours_of_its_own() {
     const HOUR: i64 = 3_600_000;
     let (rig, old, new) = (Rig::steered(""), Hook::answering(500), Hook::answering(500));

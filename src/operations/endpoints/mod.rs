@@ -273,7 +273,7 @@ fn update(call: &Call<'_>, input: Update) -> Result<View> {
         let mut settings = endpoint.settings.clone();
         reach.apply(&mut settings)?;
         let settings = input.changes().apply(settings, new_profile.as_ref().unwrap_or(profile))?;
-        let has_new_reach = reach::differs(&endpoint.settings, &settings);
+        let has_new_reach = !settings.has_same_reach(&endpoint.settings);
         endpoint.settings = settings;
         if let Some(new) = new_profile {
             profile::check_change(endpoint, profile, &new, tx.now.time)?;

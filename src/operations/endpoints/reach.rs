@@ -93,11 +93,6 @@ impl VettedReach {
     }
 }
 
-/// If so, the receiver's past failures no longer count. Custom headers often hold its credentials.
-pub fn differs(old: &Settings, new: &Settings) -> bool {
-    (&old.url, &old.auth, &old.tls, &old.headers) != (&new.url, &new.auth, &new.tls, &new.headers)
-}
-
 fn token_url(settings: &Settings) -> Option<&str> {
     settings.auth.as_deref().and_then(Auth::token_url)
 }
