@@ -9,7 +9,7 @@ use super::Answer;
 const RECOGNISED_BYTES: usize = 8;
 const SCHEMES: [&[u8]; 2] = [b"basic ", b"bearer "];
 
-/// Puts asterisks in the body wherever it repeats one of the headers' values. A success loses its body instead.
+/// Puts asterisks where the body or the location repeats a header's value. A success loses its body instead.
 pub fn hide<'a>(header_values: impl IntoIterator<Item = &'a [u8]>, answer: &mut Answer) {
     if (200..300).contains(&answer.status) {
         // Nobody reads the body of a success, so it is not worth searching.
@@ -18,12 +18,20 @@ pub fn hide<'a>(header_values: impl IntoIterator<Item = &'a [u8]>, answer: &mut 
     let credentials = header_values.into_iter().map(without_scheme);
     let spellings: Vec<_> = credentials.flat_map(|text| [text.to_vec(), with_escaped_slashes(text)]).collect();
     let pieces: HashSet<_> = spellings.iter().flat_map(|text| text.windows(RECOGNISED_BYTES)).collect();
-    let original = answer.body.clone();
-    for (start, piece) in original.windows(RECOGNISED_BYTES).enumerate() {
+    answer.body = masked(&answer.body, &pieces);
+    if let Some(location) = &mut answer.location {
+        *location = String::from_utf8_lossy(&masked(location.as_bytes(), &pieces)).into_owned();
+    }
+}
+
+fn masked(text: &[u8], pieces: &HashSet<&[u8]>) -> Vec<u8> {
+    let mut masked = text.to_vec();
+    for (start, piece) in text.windows(RECOGNISED_BYTES).enumerate() {
         if pieces.contains(piece) {
-            answer.body[start..start + RECOGNISED_BYTES].fill(b'*');
+            masked[start..start + RECOGNISED_BYTES].fill(b'*');
         }
     }
+    masked
 }
 
 /// The scheme is no secret, and helps whoever reads the answer. It stays if the rest is too short to recognise.

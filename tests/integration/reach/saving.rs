@@ -112,13 +112,15 @@ fn a_key_in_the_user_name_or_in_a_custom_header_is_not_shown_even_if_the_receive
     let rig = Rig::new();
     let hook = Hook::scripted(|hit, out| {
         let body = format!("you sent {}", hit.header("x-api-key").unwrap());
-        write!(out, "HTTP/1.1 500 \r\ncontent-length: {}\r\n\r\n{body}", body.len())
+        let location = format!("/login?key={}", hit.header("x-api-key").unwrap());
+        write!(out, "HTTP/1.1 302 \r\nlocation: {location}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
     });
     let settings = json!({"headers": {"x-api-key": "HEADER-SECRET"}, "auth": {"type": "basic", "username": "NAME-SECRET", "password": ""}});
     let endpoint = rig.endpoint(&hook.url, settings);
     rig.publish(json!({}));
     let delivery = rig.on("deliveries.get", &rig.latest(&endpoint, "pending", 1));
     assert_eq!(delivery["history"][0]["response"], "you sent *************");
+    assert_eq!(delivery["history"][0]["location"], "/login?key=*************");
     let shown =
         json!([endpoint, rig.items("audit.list", json!({})), rig.call("projects.export", json!({"id": "shop"}))]);
     assert!(!shown.to_string().contains("-SECRET"), "{shown}");
