@@ -262,16 +262,12 @@ fn a_backup_does_not_replace_a_stopped_daemons_database() {
 }
 
 #[test]
-fn a_snapshot_goes_where_a_link_leads() {
+fn a_snapshot_does_not_replace_a_link() {
     let rig = Rig::new();
-    fs::create_dir(rig.path("volume")).unwrap();
-    std::os::unix::fs::symlink("volume/snapshot.db", rig.path("latest.db")).unwrap();
-    // The link leads nowhere at the first backup.
-    for count in 1..=2 {
-        rig.publish(json!({}));
-        rig.run(&["backup", "latest.db"], 0);
-        assert!(rig.path("latest.db").is_symlink());
-        let snapshot = Connection::open(rig.path("volume/snapshot.db")).unwrap();
-        assert_eq!(snapshot.query_row("SELECT count(*) FROM events", [], |row| row.get(0)), Ok(count));
+    rig.run(&["backup", "snapshot.db"], 0);
+    for (link, target) in [("latest.db", "snapshot.db"), ("dangling.db", "nothing.db")] {
+        std::os::unix::fs::symlink(target, rig.path(link)).unwrap();
+        assert!(rig.run(&["backup", link], 1).contains("symbolic link"));
+        assert!(rig.path(link).is_symlink());
     }
 }

@@ -14,7 +14,6 @@ use crate::{Code, Result};
 
 /// Writes a compact snapshot of `database`, whether or not a daemon has it.
 pub fn backup(database: &Path, target: &Path) -> Result<Option<LeftOut>> {
-    let target = &real_path(target);
     check_target(&real_path(database), target)?;
     staging::sweep(folder_of(database));
     staging::sweep(folder_of(target));
@@ -28,6 +27,10 @@ pub fn backup(database: &Path, target: &Path) -> Result<Option<LeftOut>> {
 
 /// Only an earlier snapshot may be replaced.
 fn check_target(database: &Path, target: &Path) -> Result<()> {
+    // Replacing it would leave the real file stale, and under `sudo` following it could write anywhere.
+    if target.is_symlink() {
+        return Err(Code::Invalid.error("that is a symbolic link; name the file that it leads to"));
+    }
     let Ok(existing) = Stat::of_path(target) else { return Ok(()) };
     let is_target = |suffix: &&str| Stat::of_path(&sibling(database, suffix)).is_ok_and(|part| part.id == existing.id);
     if ["", "-wal", "-shm", ".lock"].iter().any(is_target) {

@@ -79,7 +79,7 @@ fn copy_with_wal(source: &Path, database: &Path) -> Result<Scratch> {
     if io::copy(&mut original, &mut staged.as_file()).context("it cannot be copied")? == 0 {
         return Err(Code::Invalid.error("the file is empty"));
     }
-    let source = source.canonicalize().unwrap_or_else(|_| source.to_owned());
+    let source = super::real_path(source);
     match File::open(sibling(&source, "-wal")) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         wal => {
