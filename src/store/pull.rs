@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Db, Tx};
 use crate::Result;
-use crate::model::{DeliveryId, DeliveryState, EndpointId, Now, Period, Serial};
+use crate::model::{DeliveryId, DeliveryState, EndpointId, Now, Period, Recipient, Serial};
 
 /// An unfinished delivery in its endpoint's queue.
 pub struct QueueEntry {
@@ -37,12 +37,11 @@ impl Db<'_> {
 
     /// Whether a delivery has waited for `wait`, though nothing is paused, and none was acknowledged in the last day.
     pub fn is_unfetched(self, endpoint: EndpointId, wait: Period, now: Now) -> Result<bool> {
-        if self.first_entries(endpoint, Serial::at(now.steady - wait), 1)?.is_empty() {
-            return Ok(false);
-        }
-        let Some(recipient) = self.recipient(endpoint)? else { return Ok(false) };
-        Ok(!self.is_paused(recipient.endpoint.owner.scope)?
-            && self.health(&[endpoint], now.time)?.recent_successes == 0)
+        let oldest = self.first_entries(endpoint, Serial::at(now.steady - wait), 1)?.pop();
+        let Some(oldest) = oldest else { return Ok(false) };
+        let Some(Recipient { endpoint, .. }) = self.recipient(endpoint)? else { return Ok(false) };
+        let is_held = self.is_paused(endpoint.owner.scope)? || (oldest.is_paused && endpoint.obeys_project_pauses());
+        Ok(!is_held && self.health(&[endpoint.id], now.time)?.recent_successes == 0)
     }
 }
 
