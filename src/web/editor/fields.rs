@@ -55,17 +55,21 @@ pub fn differences(saved: &Fields, typed: &Fields) -> Vec<(&'static str, String)
         let values = names.iter().flat_map(|name| fields.all(name)).map(str::trim).filter(|value| !value.is_empty());
         values.collect::<Vec<_>>().join(", ")
     };
-    let labelled: [(_, &[&str]); 8] = [
+    let labelled: [(_, &[&str]); 9] = [
         ("URL", &["url"]),
         ("Description", &["description"]),
         ("Events", &["type", "eventTypes"]),
         ("Payload filter", &["filter"]),
+        ("Profile", &["profile"]),
         ("Authentication", &["auth", "auth.username", "auth.tokenUrl", "auth.clientId", "auth.scope", "auth.audience"]),
         ("Requests a second", &["rateLimit"]),
         ("Requests at once", &["maxInFlight"]),
         ("Send in order", &["ordered"]),
     ];
-    let differing = labelled.into_iter().filter(|(_, names)| text(saved, names) != text(typed, names));
+    // A form without a choice of profile leaves the saved one alone.
+    let is_sent = |names: &[&str]| names != ["profile"] || typed.get("profile").is_some();
+    let differing =
+        labelled.into_iter().filter(|(_, names)| is_sent(names) && text(saved, names) != text(typed, names));
     differing.map(|(label, names)| (label, text(saved, names))).collect()
 }
 
@@ -194,6 +198,9 @@ fn auth(form: &Fields, saved: Option<&AuthView>) -> Result<Option<Option<Auth>>>
         } else {
             Err(Error::invalid(secret, "give it again, since the rest has changed"))
         };
+    }
+    if form.has("auth", "basic") && saved.is_some_and(|saved| saved.kind == "basic" && saved.username.is_none()) {
+        return Err(Error::invalid("auth.username", "give it again: the saved one is not shown, and would be lost"));
     }
     let text = |name| form.text(name).to_owned();
     Ok(Some(Some(match form.text("auth") {

@@ -43,6 +43,16 @@ fn an_edit_keeps_stored_secrets_but_never_takes_them_to_a_new_host() {
 }
 
 #[test]
+fn a_password_alone_does_not_replace_a_user_name_that_is_not_shown() {
+    let (rig, hook) = (Rig::new(), Hook::answering(204));
+    let endpoint = rig.endpoint(&hook.url, json!({"auth": {"type": "basic", "username": "KEY", "password": ""}}));
+    let edit = format!("/ui/endpoints/{}/edit", endpoint["id"].text());
+    let (status, _, page) =
+        Browser::by_link(&rig, &rig, json!({})).post(&edit, &format!("url={}&auth=basic&auth.password=pw", hook.url));
+    assert!(status == 400 && page.contains("is not shown"), "{page}");
+}
+
+#[test]
 fn each_saved_header_has_a_box_that_names_it() {
     let (rig, hook) = (Rig::new(), Hook::answering(204));
     let endpoint = rig.endpoint(&hook.url, json!({"headers": {"x-token": "SECRET"}}));
