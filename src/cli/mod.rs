@@ -77,7 +77,7 @@ enum Command {
     },
     /// Copy projects from another daemon's snapshot, with their endpoints, secrets and keys. Stop the daemon first
     Import(import::Arguments),
-    /// Check the config, file modes, integrity, free disk, pauses and connections, and say how to mend each
+    /// Check the config, file modes, integrity, free disk, pauses, endpoints, outboxes and email, and say how to mend each
     Doctor,
     /// The transactional outbox
     #[command(subcommand)]

@@ -182,3 +182,16 @@ fn doctor_warns_of_a_failing_endpoint_before_any_notification_does() {
     let advised = Vec::from_iter(["endpoints"].into_iter().chain(advised.split_whitespace()));
     assert!(rig.run(&advised, 0).contains(endpoint["id"].text()));
 }
+
+#[test]
+fn doctor_warns_of_an_outbox_whose_rows_the_daemon_cannot_delete() {
+    let mut rig = Rig::stopped("");
+    let application = Connection::open(rig.path("app.db")).unwrap();
+    application.execute_batch(&rig.run(&["outbox", "schema", "sqlite"], 0)).unwrap();
+    let stuck = "CREATE TRIGGER kept BEFORE DELETE ON webhook_outbox BEGIN SELECT raise(ABORT, 'kept'); END;
+                 INSERT INTO webhook_outbox (project_id, event_type, data) VALUES ('shop', 'order.paid', '{}')";
+    application.execute_batch(stuck).unwrap();
+    rig.configure(&format!("[[outbox]]\nurl = \"sqlite://{}\"", rig.path("app.db").display()));
+    rig.start();
+    wait_until("the warning", || rig.run(&["doctor"], 0).contains("reports that it is not working"));
+}

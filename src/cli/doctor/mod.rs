@@ -108,13 +108,13 @@ fn check_all(report: &mut Report, Setup { config, unread, outboxes, mailer }: Se
         report.add(&outbox.to_string(), found, mend)?;
         let (database, number) = (config.database.clone(), outbox.number);
         // A daemon that cannot be asked has failed its own check above.
-        if within(LOCAL_PATIENCE, move || sending::lacks_outbox(&database, number)).unwrap_or(false) {
-            report.warn(&outbox.to_string(), "the running daemon does not relay it", "Restart the daemon.")?;
+        if let Ok(Some((state, mend))) = within(LOCAL_PATIENCE, move || sending::outbox_trouble(&database, number)) {
+            report.warn(&outbox.to_string(), state, mend)?;
         }
     }
     if let Some(mailer) = mailer {
         let found = within(MAIL_PATIENCE, move || mailer.check().map(|()| "the server accepts us".to_owned()));
-        report.add("email", found, "Check email.smtp_url.")?;
+        report.add("email", found, "Check email.smtp_url, and the addresses in email.from and email.to.")?;
     }
     Ok(())
 }

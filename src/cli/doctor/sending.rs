@@ -55,14 +55,18 @@ pub(super) fn open_notifications(database: &Path) -> Result<Vec<String>> {
     Ok(counts.into_iter().map(|(kind, count)| format!("{count} {kind}")).collect())
 }
 
-/// Whether a daemon runs that should relay the outbox with this number, and does not know of it.
-pub(super) fn lacks_outbox(database: &Path, number: usize) -> Result<bool> {
+/// What a running daemon has to say of the outbox with this number, if that is bad news, and what to do then.
+pub(super) fn outbox_trouble(database: &Path, number: usize) -> Result<Option<(&'static str, &'static str)>> {
     if !Lock::is_held(database) {
-        return Ok(false);
+        return Ok(None);
     }
     let client = Client::new(Admin::read(database)?);
-    let series = format!("hooklite_outbox_up{{outbox=\"{number}\"}}");
+    let series = format!("hooklite_outbox_up{{outbox=\"{number}\"}} ");
     // Under a pause the answer does not say whether the daemon was started with --paused, and so relays nothing.
     let is_paused = client.call("sending.status", json!({}))?["paused"] == true;
-    Ok(!is_paused && !client.get("/metrics")?.contains(&series))
+    Ok(match client.get("/metrics")?.lines().find_map(|line| line.strip_prefix(&series)) {
+        None if !is_paused => Some(("the running daemon does not relay it", "Restart the daemon.")),
+        Some("0") => Some(("the running daemon reports that it is not working", "The daemon's log says why.")),
+        _ => None,
+    })
 }

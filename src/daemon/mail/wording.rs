@@ -116,7 +116,9 @@ fn advice(kind: NotificationKind, endpoint: &Endpoint) -> Option<(&'static str, 
             "Mend the receiver or the URL, then enable the endpoint. Its held deliveries are sent then.",
             format!("hooklite endpoints enable {id}"),
         ),
-        NotificationKind::DeliveryFailed => ("Mend the receiver, then replay its failed deliveries.", replay),
+        NotificationKind::DeliveryFailed => {
+            ("The delivery log says why they failed. Mend that, then replay them.", replay)
+        }
         NotificationKind::EndpointRecovered => ("Replay its failed deliveries, if it has any from the outage.", replay),
         _ => return None,
     })
