@@ -28,7 +28,8 @@ def every(list_page: Any, options: Any, *parents: str) -> Iterator[Any]:
         yield from page.data
 
 
-def copy(app_id: str, project: str, endpoint: EndpointOut) -> None:
+def copy(app_id: str, project: str, endpoint: EndpointOut) -> str:
+    """Returns the profile that the endpoint got, which is the default one."""
     headers = svix.endpoint.get_headers(app_id, endpoint.id)
     if endpoint.disabled:
         raise ValueError("it is disabled")
@@ -36,11 +37,10 @@ def copy(app_id: str, project: str, endpoint: EndpointOut) -> None:
         raise ValueError("it has channels; create it with a filter")
     if headers.sensitive:
         raise ValueError(f"Svix does not show the value of {', '.join(headers.sensitive)}")
-    hooklite(
+    created = hooklite(
         "endpoints create",
         projectId=project,
         uid=endpoint.id,
-        profile="svix",
         url=endpoint.url,
         secret=svix.endpoint.get_secret(app_id, endpoint.id).key,
         description=endpoint.description,
@@ -48,6 +48,7 @@ def copy(app_id: str, project: str, endpoint: EndpointOut) -> None:
         headers=headers.headers,
         rateLimit=endpoint.throttle_rate,
     )
+    return str(created["profile"])
 
 
 def main() -> int:
@@ -58,8 +59,8 @@ def main() -> int:
         for endpoint in every(svix.endpoint.list, EndpointListOptions, app.id):
             try:
                 if endpoint.id not in copied:
-                    copy(app.id, project, endpoint)
-                    print(f"copied {endpoint.id} of {project}")
+                    profile = copy(app.id, project, endpoint)
+                    print(f"copied {endpoint.id} of {project}, as {profile}")
             except ValueError as problem:
                 left_out += 1
                 print(f"LEFT OUT {endpoint.id} of {project}: {problem}")
