@@ -100,8 +100,9 @@ fn compile(source: &str, yields: Yield) -> Result<Environment<'static>, minijinj
     ] {
         environment.add_filter(name, move |state: &mut State<'_, '_>, value: Value, others: Rest<Value>| {
             let text = to_text(state, &value)?;
-            // What `tojson` has made is marked as ready to write, and must stay so.
-            let text = if value.is_safe() { value } else { text.into() };
+            // What `tojson` has made is marked as ready to write. Only a plain `trim` leaves it the same JSON.
+            let stays_json = value.is_safe() && name == "trim" && others.is_empty();
+            let text = if stays_json { value } else { text.into() };
             filter.call(state, &[&[text], &others[..]].concat())
         });
     }

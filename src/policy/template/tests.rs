@@ -46,6 +46,7 @@ fn text_filters_do_not_spell_null_as_none() {
     }
     assert_eq!(body("{{ data.name | trim | title | trim('Ae') }}", data), r#""nn L""#);
     assert_eq!(body("{{ data | tojson | trim }}", data), data);
+    assert_eq!(body(r#"{{ data | tojson | trim('"') }}"#, r#""[1,2]""#), r#""[1,2]""#);
 }
 
 #[test]
