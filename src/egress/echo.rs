@@ -16,12 +16,19 @@ pub fn hide<'a>(header_values: impl IntoIterator<Item = &'a [u8]>, answer: &mut 
         return answer.body.clear();
     }
     let credentials = header_values.into_iter().map(without_scheme);
-    let spellings: Vec<_> = credentials.flat_map(|text| [text.to_vec(), with_escaped_slashes(text)]).collect();
+    let spellings: Vec<_> =
+        credentials.flat_map(|text| [text.to_vec(), with_escaped_slashes(text), as_in_query(text)]).collect();
     let pieces: HashSet<_> = spellings.iter().flat_map(|text| text.windows(RECOGNISED_BYTES)).collect();
     answer.body = masked(&answer.body, &pieces);
     if let Some(location) = &mut answer.location {
-        *location = String::from_utf8_lossy(&masked(location.as_bytes(), &pieces)).into_owned();
+        let rest = location.split_off(scheme_length(location));
+        location.push_str(&String::from_utf8_lossy(&masked(rest.as_bytes(), &pieces)));
     }
+}
+
+/// A header that holds a URL must not hide every location's `https://`.
+fn scheme_length(location: &str) -> usize {
+    ["https://", "http://"].into_iter().find(|scheme| location.starts_with(scheme)).map_or(0, str::len)
 }
 
 fn masked(text: &[u8], pieces: &HashSet<&[u8]>) -> Vec<u8> {
@@ -46,4 +53,8 @@ fn without_scheme(value: &[u8]) -> &[u8] {
 /// As PHP writes JSON.
 fn with_escaped_slashes(text: &[u8]) -> Vec<u8> {
     text.split(|byte| *byte == b'/').collect::<Vec<_>>().join(&b"\\/"[..])
+}
+
+fn as_in_query(text: &[u8]) -> Vec<u8> {
+    url::form_urlencoded::byte_serialize(text).collect::<String>().into_bytes()
 }

@@ -127,6 +127,18 @@ fn a_key_in_the_user_name_or_in_a_custom_header_is_not_shown_even_if_the_receive
 }
 
 #[test]
+fn a_redirect_keeps_its_scheme_and_hides_an_encoded_credential() {
+    let rig = Rig::new();
+    let hook = Hook::scripted(|_, out| {
+        write!(out, "HTTP/1.1 302 \r\nlocation: https://b.test/?k=ab%2Bcd%2Fef%3D\r\ncontent-length: 0\r\n\r\n")
+    });
+    let endpoint = rig.endpoint(&hook.url, json!({"headers": {"x-key": "ab+cd/ef=", "x-site": "https://a.example"}}));
+    rig.publish(json!({}));
+    let delivery = rig.on("deliveries.get", &rig.latest(&endpoint, "pending", 1));
+    assert_eq!(delivery["history"][0]["location"], "https://b.test/?k=***************");
+}
+
+#[test]
 fn a_repeated_header_is_hidden_with_spaces_in_it_or_with_its_punctuation_escaped() {
     let headers = json!({
         "cookie": "session=SECRET123456; lang=en",
@@ -142,5 +154,5 @@ fn a_repeated_header_is_hidden_with_spaces_in_it_or_with_its_punctuation_escaped
     rig.publish(json!({}));
     let delivery = rig.on("deliveries.get", &rig.latest(&endpoint, "pending", 1));
     let response = delivery["history"][0]["response"].text();
-    assert_eq!(response.replace('*', ""), "got , , Bearer , or , , Bearer %2B");
+    assert_eq!(response.replace('*', ""), "got , , Bearer , or , , Bearer ");
 }
