@@ -193,5 +193,7 @@ fn doctor_warns_of_an_outbox_whose_rows_the_daemon_cannot_delete() {
     application.execute_batch(stuck).unwrap();
     rig.configure(&format!("[[outbox]]\nurl = \"sqlite://{}\"", rig.path("app.db").display()));
     rig.start();
-    wait_until("the warning", || rig.run(&["doctor"], 0).contains("reports that it is not working"));
+    wait_until("the failure", || rig.log().contains("is not working"));
+    let report = rig.run(&["doctor"], 0);
+    assert!(report.contains("reports it as down"), "{report}");
 }

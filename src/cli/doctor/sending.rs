@@ -66,7 +66,7 @@ pub(super) fn outbox_trouble(database: &Path, number: usize) -> Result<Option<(&
     let is_paused = client.call("sending.status", json!({}))?["paused"] == true;
     Ok(match client.get("/metrics")?.lines().find_map(|line| line.strip_prefix(&series)) {
         None if !is_paused => Some(("the running daemon does not relay it", "Restart the daemon.")),
-        Some("0") => Some(("the running daemon reports that it is not working", "The daemon's log says why.")),
+        Some("0") => Some(("the running daemon reports it as down", "Unless it has just started, its log says why.")),
         _ => None,
     })
 }
