@@ -115,9 +115,8 @@ def test_endpoints_are_copied_from_svix_once_and_still_verify(daemon, receiver):
     secret = "whsec_" + base64.b64encode(bytes(range(24))).decode()
     server = serve_as_svix(receiver.url, secret)
     shutil.copy(EXAMPLES / "from_svix.py", daemon.start().folder)
-    steps, schedule = blocks("docs/moving.md", "From Svix", "sh")
-    choose, copy = steps.splitlines()
-    script = f"export SVIX_URL=http://127.0.0.1:{server.server_port}; token=testsk_1\n{choose}\n{schedule}{copy}"
+    choose, copy, schedule = blocks("docs/moving.md", "From Svix", "sh")
+    script = f"export SVIX_URL=http://127.0.0.1:{server.server_port}; token=testsk_1\n{choose}{schedule}{copy}"
     first, second = run_against(daemon, script), run_against(daemon, script)
     server.shutdown()
     left_out = "LEFT OUT ep_2 of shop: it has channels; create it with a filter\n"
